@@ -1,0 +1,200 @@
+"""The policy: which arithmetic each layer uses, and the options to build with."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from autotune.budget import MetricName
+from autotune.errors import InputError, one_line
+from autotune.files import read_text, write_whole
+
+FORMAT_VERSION = 1
+
+Precision = Literal[
+    "fp16",
+    "bf16",
+    "fp32",
+    "fp16_acc32",
+    "fp16_split_weights",
+    "compensated",
+    "compensated_concat",
+    "compensated_fp16",
+    "compensated_weights",
+    "compensated_input",
+]
+Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Dims = tuple[Annotated[int, Field(ge=0)], ...]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_misspelt_fields(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in known:
+                close = difflib.get_close_matches(str(key), known, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"known: {', '.join(known)}"
+                raise ValueError(f"unknown field {key!r}; {hint}")
+        return data
+
+
+class ShapeRange(_Section):
+    """The shapes that one dynamic input may take. Latency is timed at `opt`."""
+
+    min: Dims
+    opt: Dims
+    max: Dims
+
+    @model_validator(mode="after")
+    def _ordered(self) -> ShapeRange:
+        if not len(self.min) == len(self.opt) == len(self.max):
+            raise ValueError("min, opt and max must have the same number of axes")
+        if not all(a <= b <= c for a, b, c in zip(self.min, self.opt, self.max, strict=True)):
+            raise ValueError("every axis must have min <= opt <= max")
+        return self
+
+
+class Options(_Section):
+    """Engine-wide build options. A back end ignores those of the others."""
+
+    tf32: bool = False
+    """Let fp32 products round their operands to 10 mantissa bits."""
+    optimization_level: Annotated[int, Field(ge=0, le=5)] | None = None
+    """TensorRT's builder optimisation level; null is its default."""
+    build_route: str | None = None
+    """TensorRT's build route, from 11.1."""
+    layout: Literal["nchw", "nhwc"] = "nchw"
+    """The layout in which ONNX Runtime runs convolutions."""
+    fusions: Literal["all", "basic", "none"] = "all"
+    """ONNX Runtime's graph optimisation level."""
+    profile: dict[str, ShapeRange] = {}
+    """The shape range of each dynamic input."""
+
+
+class SavedBudget(_Section):
+    """The budget that a build from this policy must meet."""
+
+    max_err: dict[str, Limit]
+    """Keyed by output name, by `name[slice]`, or by `*` for everything else."""
+    metric: MetricName | Literal["custom"] = "abs"
+    tie_tol: Limit | None = None
+
+
+class Fingerprint(_Section):
+    """What the policy was tuned on."""
+
+    structure: str
+    """A hash of operators, attributes, wiring and weight shapes, without any names."""
+    weights: str
+    """A hash of the weights' values."""
+    layers: dict[str, str] = {}
+    """Position and signature of each layer and barrier named above, to follow a renaming."""
+    operators: dict[str, int] = {}
+    """The number of layers of each operator type."""
+
+
+class Provenance(_Section):
+    """What was measured, and on what. It has no effect on the graph."""
+
+    backend: str
+    runtime: str
+    gpu: str | None = None
+    data: Literal["real", "random"]
+    latency_ms: float | None = None
+    errors: dict[str, float | None] = {}
+
+
+class Policy(_Section):
+    """A precision for every layer: `layers` wins over `operators`, and that over `default`."""
+
+    schema_url: str | None = Field(None, alias="$schema")
+    """For editors; ignored."""
+    version: Literal[1] = 1
+    default: Precision
+    operators: dict[str, Precision] = {}
+    """Exceptions by ONNX operator type."""
+    layers: dict[str, Precision] = {}
+    """Exceptions by ONNX node name."""
+    barriers: tuple[str, ...] = ()
+    """Tensors that become extra outputs, so that nothing fuses across them."""
+    options: Options = Options()
+    budget: SavedBudget | None = None
+    model: Fingerprint | None = None
+    tuned_on: Provenance | None = None
+
+    @classmethod
+    def uniform(cls, precision: str) -> Policy:
+        """One precision for the whole model."""
+        return cls._parse({"default": precision}, "Policy.uniform")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Policy:
+        """Read a policy file. Raises InputError, naming the field at fault."""
+        text = read_text(Path(path), "policy")
+        try:
+            data = json.loads(text, object_pairs_hook=_no_repeats)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"policy {path} is not valid JSON: {one_line(error)}") from None
+        version = data.get("version") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(
+                f"policy {path} has format version {version}, and this autotune reads up to "
+                f"version {FORMAT_VERSION}; upgrade precision-autotune"
+            )
+        return cls._parse(data, f"policy {path}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy as JSON, one setting to a line."""
+        write_whole(Path(path), policy_text(self).encode())
+
+    @classmethod
+    def _parse(cls, data: Any, source: str) -> Policy:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            faults = "; ".join(map(_describe, error.errors()[:4]))
+            raise InputError(f"{source}: {faults}") from None
+
+
+def policy_text(policy: Policy) -> str:
+    data = policy.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+
+
+def policy_key(policy: Policy) -> str:
+    """Identify what gets built, leaving out what the policy merely records."""
+    data = policy.model_dump(
+        mode="json", include={"default", "operators", "layers", "options"}, exclude_defaults=True
+    )
+    return digest([data, sorted(policy.barriers)])
+
+
+def digest(data: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _describe(fault: Any) -> str:
+    where = ".".join(map(str, fault["loc"]))
+    message = str(fault["msg"]).removeprefix("Value error, ")
+    if isinstance(fault["input"], str | int | float):
+        message += f", not {fault['input']!r}"
+    return f"{where}: {message}" if where else message
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is set twice, to different values")
+    return found

@@ -1,0 +1,144 @@
+"""What a run found, as plain data. This is the format of result.json."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from autotune.policy import Options
+
+Status = Literal["met", "missed", "unstable", "failed"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Candidate(_Record):
+    """One policy that was built."""
+
+    number: int
+    label: str
+    """`fp16`, `fp32`, `fp32+tf32`, `products fp16` and the like, or how a mix was proposed."""
+    status: Status
+    latency_ms: float | None = None
+    """The median; null in simulation and where the build failed."""
+    spread_ms: float | None = None
+    """The interquartile range of the timed runs."""
+    cost: float | None = None
+    """Time relative to the first candidate. In simulation it comes from a cost model."""
+    errors: dict[str, float | None] = {}
+    """By output or slice. Null stands for a NaN, an infinity or a wrong shape."""
+    budget_used: float | None = None
+    """The largest error divided by its limit: 1 or less passes. Null where that is not finite."""
+    precisions: dict[str, int] = {}
+    """The number of layers in each precision."""
+    barriers: int = 0
+    reused: bool = False
+    """Measured by an earlier run with another budget."""
+    message: str | None = None
+
+
+class Layer(_Record):
+    """One layer whose precision the policy decides."""
+
+    name: str
+    operator: str
+    precision: str
+    share: float | None = None
+    """Its simulated share, 0 to 1, of the fp16 model's error variance; null if not probed."""
+    reason: str | None = None
+    """Why it is not in fp16."""
+
+
+class Binding(_Record):
+    """An input or output of the engine. A dynamic axis is -1."""
+
+    name: str
+    role: Literal["input", "output", "barrier"]
+    dtype: str
+    """A NumPy name, such as `float32`, `int64`, `bool` or `bfloat16`."""
+    shape: tuple[int, ...]
+
+
+class Engine(_Record):
+    """The file that was confirmed: model.engine for TensorRT, otherwise model.onnx."""
+
+    file: str
+    sha256: str
+    bindings: tuple[Binding, ...]
+
+
+class Data(_Record):
+    kind: Literal["real", "random"]
+    samples: int
+    held_out: int
+    """How many of them only confirmation saw."""
+    reference: Literal["onnxruntime", "user"] = "onnxruntime"
+
+
+class Environment(_Record):
+    backend: str
+    """`tensorrt`, `onnxruntime` or `simulate`."""
+    runtime: str
+    """`TensorRT`, `TensorRT-RTX` or `ONNX Runtime`."""
+    version: str
+    gpu: str | None = None
+    compute_capability: str | None = None
+    driver: str | None = None
+    tf32_override: str | None = None
+    """The value of NVIDIA_TF32_OVERRIDE."""
+
+
+class Summary(_Record):
+    """The verdict of `tune`, `build` or `verify`, with its evidence."""
+
+    format: Literal["autotune-result"] = "autotune-result"
+    version: Literal[1] = 1
+    command: Literal["tune", "build", "verify"]
+    model: str
+    met: bool
+    measured: bool
+    """False in simulation."""
+    backend: str
+    verdict: str
+    """The outcome in a sentence or two."""
+    metric: str
+    budget: dict[str, float]
+    """The limit on each entry of `errors`."""
+    errors: dict[str, float | None]
+    """The winner's, or on a miss the closest candidate's, by output or slice."""
+    latency_ms: float | None = None
+    spread_ms: float | None = None
+    ties: int = 0
+    """Indices that differ from the reference's where its own scores tie."""
+    runs: dict[str, int] = {}
+    """How many `plain` runs and graph `replays` confirmation checked."""
+    noise_floor: dict[str, float] = {}
+    """How far fp32 moves when only its rounding changes. Estimated on the CPU."""
+    passing_budget: dict[str, float] = {}
+    """On a miss, limits that the closest candidate would meet."""
+    winner: Candidate | None = None
+    """On a miss, the closest candidate."""
+    without_barriers: Candidate | None = None
+    """Where the winner has barriers, the best candidate that has none."""
+    baselines: dict[str, Candidate] = {}
+    trials: int = 0
+    """The number of builds in the search."""
+    history: tuple[Candidate, ...] = ()
+    front: tuple[int, ...] = ()
+    """The numbers of the candidates that nothing beats on both time and error, fastest first."""
+    stopped: str | None = None
+    """Why the search ended."""
+    layers: tuple[Layer, ...] = ()
+    barriers: tuple[str, ...] = ()
+    options: Options = Options()
+    plugins: tuple[str, ...] = ()
+    engine: Engine | None = None
+    data: Data
+    environment: Environment
+    seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+    autotune: str
+    """The version that wrote this."""
