@@ -1,0 +1,168 @@
+"""The closing output of `tune`, `build` and `verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from autotune.report import wording
+from autotune.report.comparison import Comparison, Row, compare
+from autotune.summary import Layer, Summary
+
+_MAX_OUTPUTS = 12
+_MAX_GROUPS = 8
+_MAX_NAMES = 4
+_GAP = 1
+_LABEL_WIDTH = 18
+_OVER = "!"
+
+
+def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> None:
+    """Print the verdict, its evidence and the files written."""
+    page = _Page(console)
+    page.say(summary.verdict, "bold green" if summary.met else "bold red")
+    if comparison := compare(summary):
+        _print_comparison(page, summary, comparison)
+    page.gap()
+    page.say(wording.evidence(summary))
+    _print_layers(page, summary.layers)
+    for finding in wording.findings(summary):
+        page.gap()
+        page.say(finding)
+    if not summary.met:
+        _print_miss(page, summary)
+    if summary.data.kind == "random":
+        page.gap()
+        page.say(wording.RANDOM_DATA, "yellow")
+    if files:
+        page.gap()
+        page.say("Wrote", "bold")
+        for path in files:
+            page.verbatim(f"  {path}")
+    if not summary.measured:
+        page.gap()
+        page.say(wording.SIMULATED, "bold yellow")
+
+
+class _Page:
+    """A console that takes every string as text, never as markup or control codes."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+
+    def text(self, text: str, style: str = "") -> Text:
+        encoding = self.console.encoding
+        safe = wording.plain(text).encode(encoding, "backslashreplace").decode(encoding)
+        return Text(safe, style, overflow="fold")
+
+    def say(self, text: str, style: str = "", indent: int = 0) -> None:
+        for line in self.text(text, style).wrap(self.console, max(self.console.width - indent, 1)):
+            line.rstrip()
+            self.console.print(Text(" " * indent) + line, soft_wrap=True)
+
+    def verbatim(self, text: str) -> None:
+        """One line however long, so that it can be copied."""
+        self.console.print(self.text(text), soft_wrap=True)
+
+    def gap(self) -> None:
+        self.console.print()
+
+
+def _print_comparison(page: _Page, summary: Summary, comparison: Comparison) -> None:
+    errors = comparison.errors[:_MAX_OUTPUTS]
+    rows = [*comparison.timing]
+    if errors:
+        rows += [Row(f"error ({summary.metric})", [], "limit")]
+        rows += [Row(f"  {row.label}", row.cells, row.limit) for row in errors]
+    rows.append(comparison.status)
+    grid = [
+        [Text(), Text(), *(page.text(_aligned(word), "bold") for word in line)]
+        for line in zip(*(title.rpartition(" ")[::2] for title in comparison.titles), strict=True)
+        if any(line)
+    ]
+    for row in rows:
+        cells = [
+            page.text(cell.text + _OVER, "red") if cell.bad else page.text(_aligned(cell.text))
+            for cell in row.cells
+        ]
+        cells += [Text()] * (len(comparison.titles) - len(cells))
+        grid.append([page.text(row.label), page.text(_aligned(row.limit)), *cells])
+    for table in _tables(grid, page.console.width):
+        page.gap()
+        page.console.print(table, crop=False)
+    if hidden := len(comparison.errors) - len(errors):
+        page.say(f"Not shown: {wording.count(hidden, 'output')} with less of the limit used.")
+    for title, candidate in zip(comparison.titles, comparison.candidates, strict=True):
+        if candidate.message and candidate.status in ("unstable", "failed"):
+            page.say(f"{title}: {candidate.message}")
+
+
+def _aligned(text: str) -> str:
+    """Leave room for the mark that a bad cell has."""
+    return text + " " * len(_OVER)
+
+
+def _tables(grid: list[list[Text]], width: int) -> Iterator[Table]:
+    """Lay out the grid, going on in another table where the next column would not fit."""
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*grid, strict=True)]
+    spare = width - sum(widths[1:]) - _GAP * (len(widths) - 1)
+    beside_one = width - widths[1] - max(widths[2:]) - 2 * _GAP
+    widths[0] = min(widths[0], max(spare, min(_LABEL_WIDTH, beside_one), 1))
+    parts: list[list[int]] = []
+    for column in range(2, len(widths)):
+        if parts and sum(widths[i] + _GAP for i in parts[-1]) + widths[column] <= width:
+            parts[-1].append(column)
+        else:
+            parts.append([0, 1, column])
+    for part in parts:
+        table = Table.grid()
+        table.add_column(width=widths[0], overflow="fold")
+        for column in part[1:]:
+            table.add_column(width=widths[column] + _GAP, no_wrap=True, overflow="fold")
+        for row in grid:
+            padded = (Text(" " * (widths[i] + _GAP - row[i].cell_len)) + row[i] for i in part[1:])
+            table.add_row(row[0], *padded)
+        yield table
+
+
+def _print_layers(page: _Page, layers: Sequence[Layer]) -> None:
+    if not layers:
+        return
+    groups: dict[tuple[str, str | None], list[Layer]] = {}
+    for layer in sorted(layers, key=lambda layer: -(layer.share or 0)):
+        if layer.precision != "fp16":
+            groups.setdefault((layer.precision, layer.reason), []).append(layer)
+    page.gap()
+    if not groups:
+        page.say("Every layer is in fp16.")
+        return
+    raised = sum(map(len, groups.values()))
+    page.say(f"Raised from fp16: {raised:,} of {wording.count(len(layers), 'layer')}", "bold")
+    for (precision, reason), members in list(groups.items())[:_MAX_GROUPS]:
+        heading = f"{wording.count(len(members), 'layer')} in {precision}"
+        page.say(f"{heading}: {reason}" if reason else heading, indent=2)
+        for layer in members[:_MAX_NAMES]:
+            share = f", {wording.percent(layer.share)} of fp16's error" if layer.share else ""
+            page.verbatim(f"    {layer.name} ({layer.operator}{share})")
+        if len(members) > _MAX_NAMES:
+            page.say(f"and {len(members) - _MAX_NAMES:,} more", "dim", indent=4)
+    if rest := sum(map(len, list(groups.values())[_MAX_GROUPS:])):
+        page.say(f"and {wording.count(rest, 'more layer')}, listed in report.html", indent=2)
+
+
+def _print_miss(page: _Page, summary: Summary) -> None:
+    closest = summary.winner if summary.command == "tune" else None
+    flags = wording.passing_flags(summary)
+    if closest or flags:
+        page.gap()
+    if closest:
+        mix = f" ({wording.mix(closest.precisions)})" if closest.precisions else ""
+        page.say(f"The closest candidate is {closest.label}{mix}.")
+    if flags:
+        page.say("It would pass with:")
+        page.verbatim(f"  {flags}")

@@ -1,0 +1,156 @@
+"""The figures and sentences that the terminal and the HTML report share."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import unicodedata
+
+from autotune.budget import REST
+from autotune.summary import Candidate, Summary
+
+RANDOM_DATA = (
+    "The inputs were random. They say little about the error on real data, and can hide a NaN "
+    "that real inputs show. Pass real samples with --data."
+)
+SIMULATED = "This was simulated on the CPU: nothing was measured on a GPU."
+
+_UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
+
+
+def plain(text: object) -> str:
+    """Spell out the characters that would move the cursor, reorder text or break XML."""
+    raw = str(text)
+    if raw.isprintable():
+        return raw
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE_CATEGORIES else char
+        for char in raw
+    )
+
+
+def shell_word(word: str) -> str:
+    """Quote one argument so that it is safe both to display and to paste into a shell."""
+    if plain(word) == word:
+        return shlex.quote(word)
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
+        for byte in word.encode(errors="surrogateescape")
+    )
+    return f"$'{''.join(escaped)}'"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def error_text(error: float | None) -> str:
+    if error is None or not math.isfinite(error):
+        return "not finite"
+    return f"{error:.2e}" if error else "0"
+
+
+def figure(value: float) -> str:
+    """At least three significant digits, without an exponent."""
+    decimals = 2 - math.floor(math.log10(value)) if 0 < value < math.inf else 0
+    return f"{value:.{max(decimals, 0)}f}"
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def is_over(error: float | None, limit: float | None) -> bool:
+    return error is None or (limit is not None and not error <= limit)
+
+
+def outcome(summary: Summary) -> Candidate | None:
+    """The winner or the closest candidate, with the figures that the verdict rests on."""
+    if summary.winner is None and not summary.errors:
+        return None
+    candidate = summary.winner or Candidate(
+        number=-1, label="", status="met" if summary.met else "missed"
+    )
+    update: dict[str, object] = {"errors": summary.errors or candidate.errors}
+    if summary.latency_ms is not None:
+        update |= {"latency_ms": summary.latency_ms, "spread_ms": summary.spread_ms}
+    return candidate.model_copy(update=update)
+
+
+def outcome_title(summary: Summary) -> str:
+    if summary.command == "tune":
+        return "winner" if summary.met else "closest"
+    return "built" if summary.command == "build" else "engine"
+
+
+def time_of(summary: Summary, candidate: Candidate) -> float | None:
+    """Milliseconds, or in simulation the modelled relative cost."""
+    return candidate.latency_ms if summary.measured else candidate.cost
+
+
+def speed_up(summary: Summary, candidate: Candidate) -> float | None:
+    """How many times as fast as the fp32 baseline."""
+    fp32 = summary.baselines.get("fp32")
+    slow, fast = time_of(summary, fp32) if fp32 else None, time_of(summary, candidate)
+    return slow / fast if slow and fast else None
+
+
+def mix(precisions: dict[str, int]) -> str:
+    ranked = sorted(precisions.items(), key=lambda item: -item[1])
+    return ", ".join(f"{number:,} {name}" for name, number in ranked if number)
+
+
+def passing_flags(summary: Summary) -> str:
+    """The arguments with which the closest candidate would pass."""
+    values = (
+        repr(limit) if label == REST else f"{label}={limit!r}"
+        for label, limit in summary.passing_budget.items()
+    )
+    return " ".join(f"--max-err {shell_word(value)}" for value in values)
+
+
+def evidence(summary: Summary) -> str:
+    data = summary.data
+    text = f"Checked on {count(data.samples, f'{data.kind} sample')}"
+    if data.held_out:
+        text += f" ({data.held_out:,} held out of the search)"
+    kinds = {"plain": "plain run", "replays": "graph replay"}
+    runs = [count(number, kinds.get(kind, kind)) for kind, number in summary.runs.items() if number]
+    return f"{text}, in {' and '.join(runs)}." if runs else f"{text}."
+
+
+def findings(summary: Summary) -> list[str]:
+    """What qualifies the verdict: barriers, ties, and limits below the noise floor."""
+    found = _barriers(summary) if summary.barriers else []
+    if summary.ties:
+        subject = "1 index differs" if summary.ties == 1 else f"{summary.ties:,} indices differ"
+        found.append(
+            f"{subject} from the reference where its own scores tie. Ties do not count as errors."
+        )
+    floors = {} if summary.met else summary.noise_floor
+    low = [label for label, floor in floors.items() if summary.budget.get(label, floor) < floor]
+    found += [
+        f"The limit on {label}, {error_text(summary.budget[label])}, is below the noise floor: "
+        f"fp32 itself moves by about {error_text(floors[label])} when only its rounding changes."
+        for label in low[:3]
+    ]
+    if len(low) > 3:
+        found.append(f"The same holds for {count(len(low) - 3, 'more limit')}.")
+    return found
+
+
+def _barriers(summary: Summary) -> list[str]:
+    found = [
+        f"Fusion is broken by {count(len(summary.barriers), 'barrier')}: "
+        f"{', '.join(summary.barriers)}. A barrier is an extra output, which whoever runs the "
+        "engine must bind; autotune.load does so."
+    ]
+    if other := summary.without_barriers:
+        facts: list[str] = [other.status]
+        if (time := time_of(summary, other)) is not None:
+            text = f"{figure(time)} ms" if summary.measured else f"modelled cost {figure(time)}"
+            facts.append(text)
+        if other.budget_used is not None:
+            facts.append(f"error {other.budget_used:.3g} times the limit")
+        found.append(f"The best without barriers is {other.label}: {', '.join(facts)}.")
+    return found
