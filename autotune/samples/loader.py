@@ -1,0 +1,104 @@
+"""Running the user's own `loader.py:function`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+
+from autotune.errors import AutotuneError, InputError, one_line, some
+
+_MODULE = "_autotune_loader"
+
+
+def split_loader(text: str) -> tuple[Path, str] | None:
+    """The file and the function, if `text` names a loader."""
+    file, _, function = text.rpartition(":")
+    if file.lower().endswith(".py"):
+        return Path(file).expanduser(), function
+    if text.lower().endswith(".py"):
+        raise InputError(f"name the function that yields the samples, as in {text}:samples")
+    return None
+
+
+@contextmanager
+def run_loader(path: Path, function: str) -> Iterator[object]:
+    """What the function returns. A generator runs late, so it must be used up in this context."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read loader {path}: {error.strerror}") from None
+    module = types.ModuleType(_MODULE)
+    module.__file__ = str(path.resolve())
+    with _importable(module, path.resolve().parent), _stdout_to_stderr():
+        with user_code(f"{path}:{function}"):
+            exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+            if function not in vars(module):
+                defined = [
+                    name
+                    for name, value in vars(module).items()
+                    if isinstance(value, types.FunctionType) and value.__module__ == _MODULE
+                ]
+                raise InputError(
+                    f"{path} has no function {function!r}; it defines {some(defined) or 'none'}"
+                )
+            target = vars(module)[function]
+            data = target() if callable(target) else target
+        yield data
+
+
+@contextmanager
+def user_code(where: str) -> Iterator[None]:
+    """Report a failure in the user's code in one line, with the place in that code."""
+    try:
+        yield
+    except AutotuneError:
+        raise
+    except (Exception, SystemExit) as error:
+        own = Path(__file__).parent
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename).parent != own
+        ]
+        frames = [frame for frame in frames if frame.filename == frames[0].filename]
+        place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        raise InputError(
+            f"{where} raised {type(error).__name__}{place}: {one_line(error, 300)}"
+        ) from error
+
+
+@contextmanager
+def _importable(module: types.ModuleType, folder: Path) -> Iterator[None]:
+    """Let the loader import its siblings, and forget them, as another's may share their names."""
+    before = set(sys.modules)
+    sys.modules[_MODULE] = module
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            sys.path.remove(str(folder))
+        sys.modules.pop(_MODULE, None)
+        for name in set(sys.modules) - before:
+            if (folder / f"{name}.py").is_file():
+                del sys.modules[name]
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Move the descriptor too, for what C libraries and child processes print."""
+    with ExitStack() as stack:
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stdout.flush()
+            saved = os.dup(1)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, 1)
+            os.dup2(2, 1)
+            stack.callback(sys.stdout.flush)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield
