@@ -28,6 +28,7 @@ Precision = Literal[
     "compensated_fp16",
     "compensated_weights",
     "compensated_input",
+    "x_fp16_split_concat", "x_fp16_concat", "x_weights_fp16", "x_weights_concat", "x_all_fp16",
 ]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Dims = tuple[Annotated[int, Field(ge=0)], ...]

@@ -1,0 +1,1 @@
+"""Loading a model, deciding each tensor's type, and writing the graph once."""

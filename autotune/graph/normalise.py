@@ -1,0 +1,199 @@
+"""Bringing a graph into the one form that the rest of the package relies on.
+
+The result is the same every time, because policies refer to the names given here.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import ChainMap, defaultdict
+
+import numpy as np
+import onnx.inliner
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from autotune.errors import InputError, one_line, some
+from autotune.graph.model import (
+    SMALL_BYTES,
+    Model,
+    Names,
+    graphs,
+    reads,
+    subgraphs,
+    tensor_names,
+)
+from autotune.graph.weights import FLOATS, Weight, numpy_type
+
+_CONSTANT_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def normalise(model: Model) -> None:
+    """Inline functions, make names unique, lift out constants, sort, and drop dead nodes."""
+    if model.proto.functions:
+        try:
+            model.proto = onnx.inliner.inline_local_functions(model.proto)
+        except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+            raise InputError(f"has a function that cannot be inlined: {one_line(error)}") from None
+    model.proto.ir_version = max(model.proto.ir_version, 4)  # lets constants not be inputs
+    graph = model.proto.graph
+    constants = {*model.weights, *(tensor.name for tensor in graph.initializer)}
+    inputs = [value for value in graph.input if value.name not in constants]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+
+    names = Names([*tensor_names(graph), *model.weights])
+    scope = ChainMap({name: name for name in model.weights})
+    _make_tensors_unique(graph, scope, names, set(model.weights))
+    for inner in list(graphs(graph)):
+        _lift_constants(inner, model.weights)
+    _sort(graph, names)
+    _name_nodes(model)
+    _drop_unused_weights(model)
+
+
+def simplify_casts(model: Model) -> None:
+    """Turn CastLike into Cast, and fold a Cast of a small constant so that its range is seen."""
+    for graph in list(graphs(model.proto.graph)):
+        outputs = {value.name for value in graph.output}
+        for index in range(len(graph.node)):
+            node = graph.node[index]
+            if node.domain or node.op_type not in ("Cast", "CastLike"):
+                continue
+            to = model.types.get(node.output[0])
+            if node.op_type == "CastLike" and to is not None:
+                node.op_type = "Cast"
+                del node.input[1]
+                node.attribute.append(helper.make_attribute("to", to))
+            weight = model.weights.get(node.input[0])
+            if weight and weight.nbytes <= SMALL_BYTES and to in FLOATS:
+                with np.errstate(over="ignore"):
+                    folded = Weight.of(weight.array().astype(numpy_type(to)))
+                if node.output[0] not in outputs:
+                    model.weights[node.output[0]] = folded
+        _remove(graph, model.weights)
+    _drop_unused_weights(model)
+
+
+def _drop_unused_weights(model: Model) -> None:
+    used = {name for node in model.nodes() for name in node.input}
+    used |= {value.name for value in model.proto.graph.output}
+    model.weights = {name: weight for name, weight in model.weights.items() if name in used}
+
+
+def _make_tensors_unique(
+    graph: GraphProto, scope: ChainMap[str, str], names: Names, seen: set[str]
+) -> None:
+    """Sibling subgraphs may reuse a tensor name. Rename the later ones."""
+
+    def define(name: str) -> str:
+        if name and name not in scope.maps[0]:
+            scope[name] = names.fresh(name) if name in seen else name
+            seen.add(name)
+        return scope.get(name, name)
+
+    def use(name: str) -> str:
+        if name and name not in scope:
+            raise InputError(f"reads the tensor {name!r}, which nothing produces")
+        return scope.get(name, name)
+
+    for value in graph.input:
+        value.name = define(value.name)
+    for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)):
+        tensor.name = define(tensor.name)
+    for node in graph.node:
+        for name in node.output:
+            if name in scope.maps[0]:
+                raise InputError(f"produces the tensor {name!r} twice")
+        node.output[:] = [define(name) for name in node.output]
+    for node in graph.node:
+        node.input[:] = [use(name) for name in node.input]
+        if node.domain == "ai.onnx":
+            node.ClearField("domain")
+        for inner in subgraphs(node):
+            _make_tensors_unique(inner, scope.new_child(), names, seen)
+    for value in graph.output:
+        value.name = use(value.name)
+    for value in graph.value_info:
+        value.name = scope.get(value.name, value.name)
+
+
+def _lift_constants(graph: GraphProto, weights: dict[str, Weight]) -> None:
+    outputs = {value.name for value in graph.output}
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and not node.domain and node.output[0] not in outputs:
+            attribute = node.attribute[0]
+            value = helper.get_attribute_value(attribute)
+            if attribute.name in _CONSTANT_TYPES:
+                weights[node.output[0]] = Weight.of(np.array(value, _CONSTANT_TYPES[attribute.name]))
+            elif attribute.name == "value":
+                tensors[node.output[0]] = value
+    for name, tensor in tensors.items():
+        if tensor.data_type != TensorProto.STRING:
+            raw = numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+            weights[name] = Weight(tensor.data_type, tuple(tensor.dims), raw)
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in weights:
+            del graph.initializer[index]
+    _remove(graph, weights)
+
+
+def _remove(graph: GraphProto, weights: dict[str, Weight]) -> None:
+    """Remove the nodes that have become constants, leaving the other node objects in place."""
+    graph.node.sort(key=lambda node: bool(node.output) and node.output[0] in weights)
+    while graph.node and graph.node[-1].output and graph.node[-1].output[0] in weights:
+        graph.node.pop()
+
+
+def _sort(graph: GraphProto, names: Names, nested: bool = False) -> None:
+    """Keep the given order wherever it is a valid one, and only nodes that an output needs."""
+    for node in graph.node:
+        for inner in subgraphs(node):
+            _sort(inner, names, nested=True)
+    made = {name for node in graph.node for name in node.output}
+    for value in graph.output:
+        if nested and value.name not in made:  # a subgraph must produce its own outputs
+            source, value.name = value.name, names.fresh(f"{value.name}/out")
+            graph.node.append(helper.make_node("Identity", [source], [value.name]))
+
+    nodes = list(graph.node)
+    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs: dict[int, set[int]] = {}
+    pending = [producer[value.name] for value in graph.output if value.name in producer]
+    while pending:
+        index = pending.pop()
+        if index not in needs:
+            needs[index] = {producer[name] for name in reads(nodes[index]) if name in producer}
+            pending += needs[index]
+    users = defaultdict(list)
+    for index, sources in needs.items():
+        for earlier in sources:
+            users[earlier].append(index)
+    ready = sorted(index for index, sources in needs.items() if not sources)
+    ordered: list[NodeProto] = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(nodes[index])
+        for user in users[index]:
+            needs[user].remove(index)
+            if not needs[user]:
+                heapq.heappush(ready, user)
+    if len(ordered) < len(needs):
+        stuck = (nodes[index].output[0] for index, sources in needs.items() if sources)
+        raise InputError(f"has a cycle through {some(stuck, 3)}")
+    graph.ClearField("node")
+    graph.node.extend(ordered)
+
+
+def _name_nodes(model: Model) -> None:
+    names = Names(node.name for node in model.nodes())
+    seen: set[str] = set()
+    for index, node in enumerate(model.nodes()):
+        if not node.name or node.name in seen:
+            node.name = names.fresh(node.name or f"{node.op_type}_{index}")
+        seen.add(node.name)

@@ -1,0 +1,89 @@
+"""Deciding the type of every layer, as plain data, before anything is written."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from autotune.errors import InputError, some
+from autotune.graph.forms import FORMS, form_for
+from autotune.graph.roles import SHAPE_READERS, Layer, Layers, Role
+from autotune.graph.weights import FP32, FP64, NARROW
+from autotune.policy import Policy, Precision
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`types` is the type of each layer's float tensors; `precisions` covers active layers."""
+
+    types: dict[str, int]
+    precisions: dict[str, Precision]
+
+
+def make_plan(layers: Layers, policy: Policy) -> Plan:
+    if unknown := [name for name in policy.layers if name not in layers.by_name]:
+        raise InputError(f"the policy names layers that the model lacks: {some(unknown)}")
+    plan = Plan({}, {})
+    for name, layer in layers.by_name.items():
+        asked = policy.layers.get(name) or policy.operators.get(layer.node.op_type)
+        if layer.slots is None or (layer.role is Role.PASSIVE and asked is None):
+            continue
+        precision = form_for(layers, layer, asked or policy.default)
+        if layer.role is Role.ACTIVE:
+            plan.precisions[name] = precision
+        data_type = FORMS[precision].result
+        if data_type not in layer.slots.allowed or (data_type, layer.slots.original) == (FP32, FP64):
+            data_type = layer.slots.original
+        plan.types[name] = data_type
+    _place_passive_layers(layers, plan)
+    return plan
+
+
+def _place_passive_layers(layers: Layers, plan: Plan) -> None:
+    """Narrow early where every reader would narrow anyway; otherwise follow the inputs."""
+    model = layers.model
+    wanted: defaultdict[str, set[int]] = defaultdict(set)
+    for name in layers.boundary:
+        wanted[name].add(model.types.get(name, FP32))
+    for name, layer in reversed(layers.by_name.items()):
+        node = layer.node
+        if node.op_type in SHAPE_READERS:
+            continue
+        if layer.slots and name not in plan.types and _can_narrow_early(layer):
+            demand = set().union(*(wanted[output] for output in layer.float_outputs))
+            if len(demand) == 1 and demand <= layer.slots.allowed.intersection(NARROW):
+                plan.types[name] = demand.pop()
+        for index, tensor in enumerate(node.input):
+            if layer.slots is None or index not in layer.slots.inputs:
+                wanted[tensor].add(model.types.get(tensor, FP32))
+            elif name in plan.precisions and FORMS[plan.precisions[name]].reads_fp32(index):
+                wanted[tensor].add(FP32)
+            else:
+                wanted[tensor].add(plan.types.get(name, FP32))
+
+    produced = dict(model.types)
+    for name, layer in layers.by_name.items():
+        if layer.slots is None:
+            continue
+        if name not in plan.types:
+            follows = _widest(produced[tensor] for tensor in layer.float_inputs)
+            keeps = layer.node.op_type == "Cast" and layer.slots.outputs
+            usable = follows in layer.slots.allowed and not keeps
+            plan.types[name] = follows if usable else layer.slots.original
+        produced.update(dict.fromkeys(layer.float_outputs, plan.types[name]))
+
+
+def _can_narrow_early(layer: Layer) -> bool:
+    """Not if it also yields indices or flags, nor if it is a rounding that the model asks for."""
+    assert layer.slots is not None
+    own_rounding = layer.node.op_type == "Cast" and layer.slots.original in NARROW
+    return len(layer.float_outputs) == sum(map(bool, layer.node.output)) and not own_rounding
+
+
+def _widest(types: Iterable[int]) -> int:
+    """The narrowest type that holds all of `types` exactly, or 0 where there are none."""
+    distinct = set(types)
+    if len(distinct) <= 1:
+        return max(distinct, default=0)
+    return FP64 if FP64 in distinct else FP32

@@ -1,0 +1,133 @@
+"""Writing a MatMul, Gemm or Conv as the sum of products that its form prescribes."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import NodeProto
+
+from autotune.graph.forms import Form, Kernel, Part
+from autotune.graph.model import int_attribute
+from autotune.graph.retyping import RetypingWriter
+from autotune.graph.weights import FP16, FP32, Weight, numpy_type, saturate
+from autotune.tensors import Array
+
+
+def write_product(writer: RetypingWriter, node: NodeProto, form: Form) -> None:
+    """`node` has the source model's input names and its final output name."""
+    axes = _summed_axes(writer, node)
+    kernels = list(form.kernels)
+    if axes is None:
+        kernels = [Kernel(k.data_type, (term,)) for k in kernels for term in k.terms]
+    widens = not form.splits(0) and not form.splits(1)
+
+    results: list[str] = []
+    for kernel in kernels:
+        operands = []
+        for side in (0, 1):
+            name = node.input[side]
+            parts = [
+                _widened(writer, name) if widens else _part(writer, name, t[side], kernel.data_type)
+                for t in kernel.terms
+            ]
+            operands.append(_join(writer, parts, axes[side]) if axes else parts[0])
+        product = NodeProto()
+        product.CopyFrom(node)
+        if node.input[2:] and node.input[2] and not results:
+            operands.append(writer.read(node.input[2], kernel.data_type))
+        elif node.op_type == "Gemm" and writer.source.opsets[""] < 11:  # the bias is required
+            operands.append(writer.scalar(0.0, kernel.data_type))
+        product.input[:] = operands
+        if results or len(kernels) > 1 or kernel.data_type != form.result:
+            product.output[0] = writer.tensor_names.fresh(f"{node.output[0]}/term")
+        if results:
+            product.name = f"{node.name}/correction"
+            writer.add(product, kernel.data_type)
+        else:
+            writer.types[product.output[0]] = kernel.data_type
+            writer.keep(product)
+        results.append(product.output[0])
+    _sum(writer, node, results, form.result)
+
+
+def _sum(writer: RetypingWriter, node: NodeProto, terms: list[str], data_type: int) -> None:
+    """Add the small terms to one another first, and then to the main one."""
+    main, *small = terms
+    if not small:
+        if main != node.output[0]:
+            writer.cast(main, data_type, node.output[0])
+        return
+    rest = small[0]
+    for term in small[1:]:
+        rest = writer.op("Add", [rest, term], writer.types[rest], f"{node.name}/corrections")
+    both = [t if writer.types[t] == data_type else writer.cast(t, data_type) for t in (main, rest)]
+    writer.op("Add", both, data_type, f"{node.name}/sum", node.output[0])
+
+
+def _widened(writer: RetypingWriter, name: str) -> str:
+    """An fp16 tensor followed by a Cast, which TensorRT reads as a request to accumulate in fp32.
+
+    A weight is therefore stored in fp16 too, and its Cast must not be folded away.
+    """
+    widened = writer.once((name, "widened"), lambda: writer.cast(writer.read(name, FP16), FP32))
+    writer.widened.setdefault(name, widened)
+    return widened
+
+
+def _part(writer: RetypingWriter, name: str, part: Part, data_type: int) -> str:
+    """Each part is made once, however many products read it."""
+    if part == "whole" or (part, data_type) == ("hi", FP16):
+        return writer.read(name, data_type)
+
+    def make() -> str:
+        if weight := writer.weights.get(name):
+            split = Weight(data_type, weight.shape, lambda: _split(weight, part, data_type))
+            return writer.constant(split, f"{name}/{part}")
+        if part == "hi":
+            return writer.cast(writer.read(name, FP16), FP32)
+        if data_type == FP16:
+            return writer.cast(_part(writer, name, "lo", FP32), FP16)
+        operands = [writer.read(name, FP32), _part(writer, name, "hi", FP32)]
+        return writer.op("Sub", operands, FP32, f"{name}/lo")
+
+    return writer.once((name, part, data_type), make)
+
+
+def _split(weight: Weight, part: Part, data_type: int) -> Array:
+    whole = weight.array().astype(np.float32)
+    hi = saturate(whole, FP16).astype(np.float32)
+    return (hi if part == "hi" else whole - hi).astype(numpy_type(data_type))
+
+
+def _join(writer: RetypingWriter, parts: list[str], axis: int) -> str:
+    if len(parts) == 1:
+        return parts[0]
+
+    def make() -> str:
+        data_type, wish = writer.types[parts[0]], f"{parts[0]}/joined"
+        if parts[0] not in writer.weights:
+            return writer.op("Concat", parts, data_type, wish, axis=axis)
+        weights = [writer.weights[part] for part in parts]
+        shape = list(weights[0].shape)
+        shape[axis] *= len(parts)
+        return writer.constant(
+            Weight(
+                data_type,
+                tuple(shape),
+                lambda: np.concatenate([weight.array() for weight in weights], axis),
+            ),
+            wish,
+        )
+
+    return writer.once((*parts, axis), make)
+
+
+def _summed_axes(writer: RetypingWriter, node: NodeProto) -> tuple[int, int] | None:
+    """The axis of each operand that is summed over; None where concatenating would be wrong."""
+    if node.op_type == "Conv":
+        return (1, 1) if int_attribute(node, "group", 1) == 1 else None
+    if node.op_type == "Gemm":
+        return 1 - int_attribute(node, "transA", 0), int_attribute(node, "transB", 0)
+    left, right = (writer.source.shapes.get(name) for name in node.input)
+    if not right or (not left and writer.source.opsets[""] < 11):
+        return None
+    return len(left) - 1 if left else -1, max(len(right) - 2, 0)

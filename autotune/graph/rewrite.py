@@ -1,0 +1,101 @@
+"""Applying a policy: the one place where a mixed-precision graph is written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto, helper, numpy_helper
+
+from autotune.errors import InputError, some
+from autotune.graph.forms import FORMS
+from autotune.graph.model import Model
+from autotune.graph.plan import Plan, make_plan
+from autotune.graph.products import write_product
+from autotune.graph.retyping import RetypingWriter
+from autotune.graph.roles import Layers, attribute_magnitudes
+from autotune.graph.weights import FP32, NARROW, saturate
+from autotune.policy import Policy
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: Model
+    plan: Plan
+    clamped: tuple[str, ...]
+    """The constants and masks that did not fit their new type."""
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.clamped:
+            return []
+        return [
+            "values beyond the range of their new type are clamped to it, so that they do not "
+            f"become infinity or zero, in {some(self.clamped, 3)}"
+        ]
+
+
+def rewrite(layers: Layers, policy: Policy) -> Rewritten:
+    """The graph keeps its inputs and outputs. Each barrier adds an output after them."""
+    made = {name for node in layers.model.proto.graph.node for name in node.output}
+    if bad := [n for n in policy.barriers if n not in made or n not in layers.model.types]:
+        raise InputError(f"a barrier must be a tensor that the main graph computes: {some(bad)}")
+    writer = _PolicyWriter(layers, make_plan(layers, policy))
+    model = writer.write()
+    graph = model.proto.graph
+    written = {name for node in graph.node for name in node.output}
+    outputs = {value.name for value in graph.output}
+    for barrier in policy.barriers:
+        widened = writer.widened.get(barrier)
+        name = widened if widened in written else barrier
+        if name not in outputs:
+            shape = layers.model.shapes.get(barrier)
+            graph.output.append(helper.make_tensor_value_info(name, model.types[name], shape))
+            outputs.add(name)
+    return Rewritten(model, writer.plan, tuple(writer.clamped))
+
+
+class _PolicyWriter(RetypingWriter):
+    def __init__(self, layers: Layers, plan: Plan) -> None:
+        super().__init__(layers)
+        self.plan = plan
+
+    def emit(self, node: NodeProto) -> None:
+        layer = self.layers.by_name[node.name]
+        data_type = self.plan.types.get(node.name, FP32)
+        inputs, outputs = (layer.slots.inputs, layer.slots.outputs) if layer.slots else ((), ())
+        for index in outputs:
+            node.output[index] = self.produce(node.output[index], data_type)
+
+        form = FORMS[self.plan.precisions.get(node.name, "fp32")]
+        if form.kernels:
+            write_product(self, node, form)
+        else:
+            if outputs:
+                self._retype_attributes(node, data_type)
+            for index, name in enumerate(node.input):
+                if index not in inputs:
+                    node.input[index] = self.read(name, self.source.types.get(name))
+                elif node.op_type == "Cast" and name not in self.layers.masked:
+                    node.input[index] = self.read(name, None)
+                else:
+                    node.input[index] = self.read(name, data_type)
+            self.keep(node)
+        for name in layer.float_outputs:
+            self.restore(name)
+
+    def _retype_attributes(self, node: NodeProto, data_type: int) -> None:
+        for size in attribute_magnitudes(node):
+            if node.op_type != "Clip" or size < 1:
+                self.note_range(node.output[0], size, data_type)
+        if node.op_type == "Cast":
+            next(a for a in node.attribute if a.name == "to").i = data_type
+        elif node.op_type == "ConstantOfShape":
+            value = numpy_helper.to_array(node.attribute[0].t) if node.attribute else np.zeros(1)
+            tensor = numpy_helper.from_array(saturate(value, data_type))
+            node.ClearField("attribute")
+            node.attribute.append(helper.make_attribute("value", tensor))
+        elif node.op_type in ("Pad", "Clip") and data_type in NARROW:
+            for attribute in node.attribute:
+                if attribute.type == attribute.FLOAT:
+                    attribute.f = float(saturate(np.array(attribute.f), data_type))
