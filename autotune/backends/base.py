@@ -1,0 +1,103 @@
+"""What the search needs from a runtime: build a graph, run it, time it, describe its kernels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autotune.policy import Options
+from autotune.summary import Binding, Environment
+from autotune.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to set a back end up. None of it changes the arithmetic."""
+
+    device: int = 0
+    plugins: tuple[Path, ...] = ()
+    workspace: int | None = None
+    """The most bytes that the builder may use."""
+    cache: Path | None = None
+    """TensorRT's timing cache, or TensorRT-RTX's runtime cache."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One step of a built engine."""
+
+    name: str
+    nodes: tuple[str, ...]
+    """The ONNX nodes that were fused into it."""
+    types: tuple[str, ...] = ()
+    """The types of the tensors that it reads."""
+    ms: float = 0.0
+
+
+class Runner(ABC):
+    """A loaded engine. It owns its device memory until it is closed."""
+
+    bindings: tuple[Binding, ...]
+    warnings: tuple[str, ...] = ()
+
+    @abstractmethod
+    def run(self, inputs: Tensors) -> Tensors:
+        """Run once. Output buffers that the runner owns are poisoned first."""
+
+    def replay(self, inputs: Tensors) -> Tensors | None:
+        """The same through a CUDA graph; None where this engine cannot be captured."""
+        return None
+
+    def time(self, inputs: Tensors, seconds: float) -> list[float]:
+        """Milliseconds on the GPU for each of many runs, after a warm-up; empty if unmeasured."""
+        return []
+
+    def kernels(self, inputs: Tensors) -> list[Kernel]:
+        """The engine's kernels with their times; empty where the runtime does not tell."""
+        return []
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Runner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Backend(ABC):
+    """Raises BackendError, with the runtime's own message, whenever the runtime fails."""
+
+    builds_use_gpu = False
+    has_fallback_kernels = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def environment(self) -> Environment: ...
+
+    def gpu_id(self) -> str | None:
+        """What tells this GPU from every other."""
+        return None
+
+    def alternatives(self) -> list[dict[str, Any]]:
+        """Changes to the default options that this runtime has and that may be faster."""
+        return []
+
+    def build(self, model: Path, options: Options, samples: Sequence[Tensors]) -> Path:
+        """Build `model` and return the file to load, which is in the same folder.
+
+        `samples` gives the range of any input whose values determine a shape.
+        """
+        return model
+
+    @abstractmethod
+    def load(
+        self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False
+    ) -> Runner:
+        """`cached` lets it reuse compiled kernels; `fallback` selects unspecialised ones."""

@@ -1,0 +1,177 @@
+"""The little of CUDA's driver API that running and timing an engine needs."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import BackendError, one_line
+from autotune.tensors import Array, Shape
+
+_WARM_UP_SHARE = 0.25
+_FEWEST_RUNS = 10
+_MOST_RUNS = 2000
+
+
+class Device:
+    """A GPU's primary context, which is the one that TensorRT and ONNX Runtime use."""
+
+    def __init__(self, index: int) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError:
+            raise BackendError("cuda-bindings is missing: pip install cuda-bindings") from None
+        self.driver: Any = driver
+        self.call("cuInit", 0)
+        count = self.call("cuDeviceGetCount")
+        if index >= count:
+            raise BackendError(f"there is no GPU {index}: CUDA sees {count}")
+        self._handle = self.call("cuDeviceGet", index)
+        self._context = self.call("cuDevicePrimaryCtxRetain", self._handle)
+        self.activate()
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        try:
+            status, *results = getattr(self.driver, function)(*arguments)
+        except RuntimeError as error:
+            raise BackendError(f"no NVIDIA driver: {one_line(error, 120)}") from None
+        if status != self.driver.CUresult.CUDA_SUCCESS:
+            raise BackendError(f"{function} failed with {status.name}")
+        return results[0] if results else None
+
+    def activate(self) -> None:
+        self.call("cuCtxSetCurrent", self._context)
+
+    def identity(self) -> str:
+        return f"GPU-{uuid.UUID(bytes=bytes(self.call('cuDeviceGetUuid', self._handle).bytes))}"
+
+    def describe(self) -> dict[str, str]:
+        kinds = self.driver.CUdevice_attribute
+        major, minor = (
+            self.call("cuDeviceGetAttribute", getattr(kinds, name), self._handle)
+            for name in (
+                "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR",
+                "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR",
+            )
+        )
+        version = self.call("cuDriverGetVersion")
+        return {
+            "gpu": self.call("cuDeviceGetName", 256, self._handle).split(b"\0")[0].decode(),
+            "compute_capability": f"{major}.{minor}",
+            "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
+        }
+
+
+class Stream:
+    """A stream, with the named buffers and the captured graph that work on it uses."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._call = device, device.call
+        self._stream = self._call("cuStreamCreate", 1)  # does not wait for the default stream
+        self._buffers: dict[str, tuple[int, int]] = {}
+        self._graph: Any = None
+
+    @property
+    def handle(self) -> int:
+        return int(self._stream)
+
+    def buffer(self, name: str, size: int) -> int:
+        """The address of `name`, which moves only when it has to grow."""
+        address, capacity = self._buffers.get(name, (0, 0))
+        if capacity < max(size, 1):
+            if address:
+                self.wait()
+                self._call("cuMemFree", self._buffers.pop(name)[0])
+            address = int(self._call("cuMemAlloc", max(size, 1)))
+            self._buffers[name] = address, max(size, 1)
+        return address
+
+    def upload(self, name: str, array: Array) -> int:
+        address = self.buffer(name, array.nbytes)
+        if array.size:
+            array = np.ascontiguousarray(array)
+            self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream)
+            self.wait()
+        return address
+
+    def download(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        array = np.empty(shape, dtype)
+        if array.size:
+            address = self._buffers[name][0]
+            self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
+        self.wait()
+        return array
+
+    def poison(self, name: str) -> None:
+        """All ones is a NaN in every float type, so an element that is not written shows."""
+        if name in self._buffers:
+            address, size = self._buffers[name]
+            self._call("cuMemsetD8Async", address, 0xFF, size, self._stream)
+
+    def wait(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def capture(self, enqueue: Callable[[], None]) -> bool:
+        """Record `enqueue` for `launch`. False if it does something that cannot be recorded."""
+        self._drop_graph()
+        mode = self._device.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        self._call("cuStreamBeginCapture", self._stream, mode)
+        try:
+            try:
+                enqueue()
+            finally:
+                graph = self._call("cuStreamEndCapture", self._stream)
+            self._graph = self._call("cuGraphInstantiate", graph, 0)
+        except BackendError:
+            return False
+        self._call("cuGraphDestroy", graph)
+        return True
+
+    def launch(self) -> None:
+        self._call("cuGraphLaunch", self._graph, self._stream)
+
+    def time(self, enqueue: Callable[[], None], seconds: float) -> list[float]:
+        """Milliseconds between events, with the host kept ahead of the GPU."""
+        events = [self._call("cuEventCreate", 0) for _ in range(6)]
+
+        def burst() -> list[float]:
+            enqueue()  # untimed, so that no timed run waits for its own launch
+            self._call("cuEventRecord", events[0], self._stream)
+            for event in events[1:]:
+                enqueue()
+                self._call("cuEventRecord", event, self._stream)
+            self.wait()
+            return [self._call("cuEventElapsedTime", a, b) for a, b in pairwise(events)]
+
+        times: list[float] = []
+        start = time.monotonic()
+        while time.monotonic() < start + seconds * _WARM_UP_SHARE:
+            enqueue()
+            self.wait()
+        while len(times) < _FEWEST_RUNS or (
+            len(times) < _MOST_RUNS and time.monotonic() < start + seconds
+        ):
+            times += burst()
+        for event in events:
+            self._call("cuEventDestroy", event)
+        return times
+
+    def close(self) -> None:
+        with suppress(BackendError):  # a poisoned context has already reported its fault
+            self._device.activate()
+            self.wait()
+            self._drop_graph()
+            while self._buffers:
+                self._call("cuMemFree", self._buffers.popitem()[1][0])
+            self._call("cuStreamDestroy", self._stream)
+
+    def _drop_graph(self) -> None:
+        if self._graph is not None:
+            self._call("cuGraphExecDestroy", self._graph)
+            self._graph = None

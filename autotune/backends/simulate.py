@@ -1,0 +1,39 @@
+"""The back end for a machine without a GPU. Its errors are simulated, and it times nothing."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import onnxruntime
+
+from autotune.backends.base import Backend, Runner
+from autotune.backends.session import SessionRunner, runtime_errors
+from autotune.graph.cpu import cpu_session
+from autotune.graph.load import load_model
+from autotune.graph.model import SINGLE_FILE_BYTES
+from autotune.graph.rounding import simulated
+from autotune.policy import Options
+from autotune.summary import Environment
+
+
+class Simulate(Backend):
+    def environment(self) -> Environment:
+        version = onnxruntime.__version__
+        return Environment(backend="simulate", runtime="ONNX Runtime", version=version)
+
+    def load(
+        self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False
+    ) -> Runner:
+        model = load_model(engine)
+        stand_in = simulated(model, tf32=options.tf32)
+        fuse = options.fusions != "none"
+        if stand_in.nbytes < SINGLE_FILE_BYTES // 2:
+            with runtime_errors("load the model"):
+                session = cpu_session(stand_in.to_proto().SerializeToString(), fuse=fuse)
+            return SessionRunner(session, model)
+        with tempfile.TemporaryDirectory(dir=engine.parent, ignore_cleanup_errors=True) as folder:
+            stand_in.save(Path(folder, "model.onnx"))
+            with runtime_errors("load the model"):
+                session = cpu_session(str(Path(folder, "model.onnx")), fuse=fuse)
+        return SessionRunner(session, model)

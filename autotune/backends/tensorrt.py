@@ -1,0 +1,249 @@
+"""The TensorRT back end: one strongly typed code path for TensorRT 10, 11 and RTX."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from autotune.backends import trt_flavour
+from autotune.backends.base import Backend, Kernel, Runner, Settings
+from autotune.backends.cuda import Device, Stream
+from autotune.backends.trt_build import build_engine, load_plugins, log_for
+from autotune.errors import BackendError, InputError
+from autotune.policy import Options
+from autotune.summary import Binding, Environment
+from autotune.tensors import Array, Shape, Tensors, shapes_of
+
+_ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|$)", re.DOTALL)
+
+
+class TensorRT(Backend):
+    def __init__(self, settings: Settings, modules: tuple[str, ...] = trt_flavour.MODULES) -> None:
+        super().__init__(settings)
+        self.trt = trt_flavour.import_tensorrt(modules)
+        self.device = Device(settings.device)
+        self.log = log_for(self.trt)
+        load_plugins(self.trt, settings.plugins)
+        self.has_fallback_kernels = trt_flavour.is_rtx(self.trt)
+        self.builds_use_gpu = not trt_flavour.is_rtx(self.trt)
+
+    def environment(self) -> Environment:
+        return Environment(
+            backend="tensorrt",
+            runtime="TensorRT-RTX" if trt_flavour.is_rtx(self.trt) else "TensorRT",
+            version=self.trt.__version__,
+            tf32_override=os.environ.get("NVIDIA_TF32_OVERRIDE"),
+            **self.device.describe(),
+        )
+
+    def gpu_id(self) -> str:
+        return self.device.identity()
+
+    def alternatives(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = [{"optimization_level": 5}]
+        builder = self.trt.Builder(self.log.logger)
+        if "match_ragged_mha" in trt_flavour.build_routes(builder.create_builder_config()):
+            found.append({"build_route": "-match_ragged_mha=off"})
+        return found
+
+    def build(self, model: Path, options: Options, samples: Sequence[Tensors]) -> Path:
+        engine = model.with_suffix(".engine")
+        engine.write_bytes(build_engine(self.trt, model, options, samples, self.settings))
+        return engine
+
+    def load(
+        self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False
+    ) -> Runner:
+        return _EngineRunner(self, engine, self.settings.cache if cached else None, fallback)
+
+
+class _EngineRunner(Runner):
+    def __init__(self, backend: TensorRT, path: Path, cache: Path | None, fallback: bool) -> None:
+        trt = self._trt = backend.trt
+        self._device, self._log = backend.device, backend.log
+        self._device.activate()
+        self._log.clear()
+        self._runtime = trt.Runtime(self._log.logger)
+        self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        if self._engine is None:
+            raise self._log.failure("load the engine")
+        self._context, self._save_cache = trt_flavour.create_context(
+            trt, self._engine, cache, fallback
+        )
+        if self._context is None:
+            raise self._log.failure("create an execution context")
+        self._stream = Stream(self._device)
+        names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
+        self.bindings = tuple(self._binding(name) for name in names)
+        self._inputs = {b.name: _numpy(b) for b in self.bindings if b.role == "input"}
+        self._outputs = {b.name: _numpy(b) for b in self.bindings if b.role == "output"}
+        self._host: Tensors = {}
+        self._shapes: dict[str, Shape] = {}
+        self._allocator = _allocator(trt, self._stream, self._shapes)
+        self._layout: object = None
+        self._data_dependent = False
+        self._captured: bool | None = None
+
+    def run(self, inputs: Tensors) -> Tensors:
+        self._bind(inputs)
+        self._enqueue()
+        return self._fetch()
+
+    def replay(self, inputs: Tensors) -> Tensors | None:
+        if not self._capture(inputs):
+            return None
+        self._stream.launch()
+        return self._fetch()
+
+    def time(self, inputs: Tensors, seconds: float) -> list[float]:
+        enqueue = self._stream.launch if self._capture(inputs) else self._enqueue
+        return self._stream.time(enqueue, seconds)
+
+    def kernels(self, inputs: Tensors) -> list[Kernel]:
+        times: defaultdict[str, list[float]] = defaultdict(list)
+
+        class Profiler(self._trt.IProfiler):  # type: ignore[misc, name-defined]
+            def report_layer_time(self, name: str, ms: float) -> None:
+                times[name].append(ms)
+
+        self._bind(inputs)
+        self._context.profiler = self._profiler = Profiler()
+        self._context.enqueue_emits_profile = True
+        for _ in range(5):
+            self._enqueue()
+            self._stream.wait()
+        inspector = self._engine.create_engine_inspector()
+        text = inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
+        return parse_inspector(text, {name: statistics.median(ms) for name, ms in times.items()})
+
+    def close(self) -> None:
+        if self._context is not None:
+            self._stream.close()
+            self._save_cache()
+            self._context = self._save_cache = self._engine = None  # type: ignore[assignment]
+
+    def _binding(self, name: str) -> Binding:
+        trt, engine = self._trt, self._engine
+        if engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
+            raise InputError(f"the engine's tensor {name!r} is not in linear format")
+        dtype = engine.get_tensor_dtype(name)
+        return Binding(
+            name=name,
+            role="input" if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT else "output",
+            dtype="bfloat16" if dtype == trt.bfloat16 else np.dtype(trt.nptype(dtype)).name,
+            shape=tuple(engine.get_tensor_shape(name)),
+        )
+
+    def _on_host(self, name: str) -> bool:
+        return bool(self._engine.get_tensor_location(name) == self._trt.TensorLocation.HOST)
+
+    def _bind(self, inputs: Tensors) -> None:
+        self._device.activate()
+        if missing := [name for name in self._inputs if name not in inputs]:
+            raise InputError(f"the engine needs the input {missing[0]!r}, which is not given")
+        arrays = {n: np.asarray(inputs[n], dtype, order="C") for n, dtype in self._inputs.items()}
+        on_host = {name: array for name, array in arrays.items() if self._on_host(name)}
+        addresses = {n: self._stream.upload(n, a) for n, a in arrays.items() if n not in on_host}
+        layout = shapes_of(arrays), [array.tolist() for array in on_host.values()]
+        if layout != self._layout:
+            self._layout = self._captured = None
+            self._host = {name: array.copy() for name, array in on_host.items()}
+            for name, array in arrays.items():
+                if not self._context.set_input_shape(name, array.shape):
+                    reason = self._log.failure(f"take shape {array.shape} for input {name!r}")
+                    raise InputError(str(reason))
+                address = addresses.get(name) or self._host[name].ctypes.data
+                self._context.set_tensor_address(name, address)
+            self._place_outputs()
+            self._layout = layout
+        self._poison()
+
+    def _place_outputs(self) -> None:
+        for name, dtype in self._outputs.items():
+            shape = tuple(self._context.get_tensor_shape(name))
+            if any(axis < 0 for axis in shape):
+                self._data_dependent = True
+                self._context.set_output_allocator(name, self._allocator)
+                continue
+            self._shapes[name] = shape
+            if self._on_host(name):
+                self._host[name] = np.zeros(shape, dtype)
+                address = self._host[name].ctypes.data
+            else:
+                address = self._stream.buffer(f"out:{name}", math.prod(shape) * dtype.itemsize)
+            self._context.set_tensor_address(name, address)
+
+    def _poison(self) -> None:
+        for name in self._outputs:
+            self._stream.poison(f"out:{name}")
+
+    def _enqueue(self) -> None:
+        if not self._context.execute_async_v3(self._stream.handle):
+            raise self._log.failure("run the engine")
+
+    def _capture(self, inputs: Tensors) -> bool:
+        self._bind(inputs)
+        if self._captured is None:
+            self._enqueue()  # the first run at a shape does work that cannot be captured
+            self._stream.wait()
+            self._captured = not self._data_dependent and self._stream.capture(self._enqueue)
+            self._log.clear()
+            self._poison()
+        return self._captured
+
+    def _fetch(self) -> Tensors:
+        self._stream.wait()
+        return {name: self._output(name, dtype) for name, dtype in self._outputs.items()}
+
+    def _output(self, name: str, dtype: np.dtype[Any]) -> Array:
+        if name in self._host:
+            return self._host[name].copy()
+        if name not in self._shapes:
+            raise BackendError(f"TensorRT did not report the shape of output {name!r}")
+        return self._stream.download(f"out:{name}", self._shapes[name], dtype)
+
+
+def parse_inspector(text: str, times: dict[str, float]) -> list[Kernel]:
+    """Every key is optional, and an engine built without detail lists only names."""
+    kernels = []
+    for layer in json.loads(text, strict=False).get("Layers", []):
+        layer = layer if isinstance(layer, dict) else {"Name": layer}
+        name = layer.get("Name", "")
+        kernels.append(
+            Kernel(
+                layer.get("TacticName") or name,
+                tuple(_ONNX_LAYER.findall(layer.get("Metadata", ""))),
+                tuple(trt_flavour.tensor_type(tensor) for tensor in layer.get("Inputs", [])),
+                times.get(name, 0.0),
+            )
+        )
+    return kernels
+
+
+def _numpy(binding: Binding) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if binding.dtype == "bfloat16" else binding.dtype)
+
+
+def _allocator(trt: Any, stream: Stream, shapes: dict[str, Shape]) -> Any:
+    """For outputs whose shape depends on the data."""
+
+    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        def reallocate_output(self, name: str, _memory: Any, size: int, *_: Any) -> int:
+            return stream.buffer(f"out:{name}", size)
+
+        reallocate_output_async = reallocate_output
+
+        def notify_shape(self, name: str, shape: Any) -> None:
+            shapes[name] = tuple(shape)
+
+    return Allocator()

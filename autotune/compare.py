@@ -1,0 +1,155 @@
+"""Measuring outputs against the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.budget import Check, Metric
+from autotune.errors import InputError, one_line
+from autotune.tensors import Array, Tensors
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`error` is in the user's metric and decides. `rms` is steadier, and steers the search."""
+
+    error: float
+    rms: float
+    count: int = 1
+    fault: str | None = None
+
+
+Readings = dict[str, Reading]
+
+
+def compare(checks: Sequence[Check], metric: Metric, found: Tensors, expected: Tensors) -> Readings:
+    return {check.label: _read(check, metric, found, expected[check.output]) for check in checks}
+
+
+def worst(readings: Iterable[Readings]) -> Readings:
+    """Over several runs of one sample."""
+    merged: Readings = {}
+    for each in readings:
+        for label, reading in each.items():
+            if label not in merged or reading.error > merged[label].error:
+                merged[label] = reading
+    return merged
+
+
+def over_samples(checks: Sequence[Check], metric: Metric, samples: Sequence[Readings]) -> Readings:
+    """The worst sample's error; for top-1, the share of all rows that disagree."""
+    merged = worst(samples)
+    for check in checks:
+        each = [readings[check.label] for readings in samples]
+        count = max(sum(reading.count for reading in each), 1)
+        error = merged[check.label].error
+        if math.isfinite(error):
+            rms = math.sqrt(sum(r.rms * r.rms * r.count for r in each) / count)
+            if metric == "top1" and not check.exact:
+                error = sum(r.error * r.count for r in each) / count
+            merged[check.label] = Reading(error, rms, count, merged[check.label].fault)
+    return merged
+
+
+def budget_used(checks: Sequence[Check], readings: Readings) -> float:
+    """The largest error as a share of its limit. One or less passes."""
+    return max(share(readings[check.label].error, check.limit) for check in checks)
+
+
+def share(error: float, limit: float) -> float:
+    if error == 0:
+        return 0.0
+    return error / limit if limit > 0 else math.inf
+
+
+def select(check: Check, array: Array) -> Array:
+    try:
+        if not check.excluded:
+            return np.asarray(array[check.index])
+        keep = np.ones(array.shape, bool)
+        for index in check.excluded:
+            keep[index] = False
+        return np.asarray(array[keep])
+    except (IndexError, ValueError) as error:
+        raise InputError(
+            f"a slice of output {check.output!r} does not fit its shape {array.shape}: {error}"
+        ) from None
+
+
+def difference(found: Array, expected: Array) -> Array:
+    """Absolute, and zero where both hold the same infinity."""
+    wide = np.result_type(np.float32, *(a.dtype for a in (found, expected) if a.itemsize > 2))
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = np.asarray(np.abs(np.subtract(found, expected, dtype=wide)))
+    if not np.isfinite(gap.max(initial=0)):
+        gap = np.where(found == expected, 0, gap)
+    return gap
+
+
+def scale_of(expected: Array) -> float:
+    size = np.abs(expected.astype(np.float64 if expected.itemsize > 4 else np.float32))
+    return float(size.max(initial=0, where=size < np.inf))
+
+
+def _failed(fault: str) -> Reading:
+    return Reading(math.inf, math.inf, fault=fault)
+
+
+def _read(check: Check, metric: Metric, outputs: Tensors, whole: Array) -> Reading:
+    name = check.output
+    if name not in outputs:
+        return _failed(f"output {name!r} is missing")
+    if outputs[name].shape != whole.shape:
+        return _failed(f"output {name!r} has shape {outputs[name].shape}, not {whole.shape}")
+    found, expected = select(check, outputs[name]), select(check, whole)
+    if not expected.size:
+        return Reading(0.0, 0.0, 0)
+    if check.exact:
+        wrong = int(np.count_nonzero(found != expected))
+        fault = f"{wrong} of {expected.size} values of {name!r} differ" if wrong else None
+        return Reading(float(wrong), math.sqrt(wrong / expected.size), expected.size, fault)
+
+    gap = difference(found, expected)
+    largest = float(gap.max())
+    if not math.isfinite(largest):
+        return _failed(f"output {name!r} has {'a NaN' if math.isnan(largest) else 'an infinity'}")
+    rms = math.sqrt(np.square(gap, dtype=np.float64).mean())
+    if metric == "abs":
+        return Reading(largest, rms, gap.size)
+    if metric == "rmse":
+        return Reading(rms, rms, gap.size)
+    if metric == "rel":
+        return Reading(largest / (scale_of(expected) or 1.0), rms, gap.size)
+    found, expected = np.atleast_1d(found.astype(np.float64), expected.astype(np.float64))
+    if metric == "cosine":
+        return Reading(_cosine_distance(found, expected), rms, gap.size)
+    if metric == "top1":
+        picked = np.take_along_axis(expected, found.argmax(-1)[..., None], -1)
+        wrong_rows = picked < expected.max(-1, keepdims=True)
+        return Reading(float(wrong_rows.mean()), rms, wrong_rows.size)
+    assert callable(metric)
+    try:
+        error = float(metric(found, expected))
+    except Exception as failure:
+        raise InputError(f"the metric failed on {name!r}: {one_line(repr(failure))}") from failure
+    if math.isnan(error):
+        return _failed(f"the metric gave a NaN for {name!r}")
+    if error < 0:
+        raise InputError(f"the metric must give an error of zero or more, not {error}")
+    return Reading(error, rms, gap.size)
+
+
+def _cosine_distance(found: Array, expected: Array) -> float:
+    """One minus the cosine, for the worst item of the batch."""
+    items = len(expected) if expected.ndim > 1 else 1
+    units = []
+    for array in (found, expected):
+        rows = np.where(np.isfinite(expected), array, 0).reshape(items, -1)
+        norms = np.linalg.norm(rows, axis=1, keepdims=True)
+        units.append(rows / np.where(norms > 0, norms, 1))
+    distance = np.square(units[0] - units[1]).sum(axis=1) / 2  # keeps its digits near zero
+    return float(np.where(units[0].any(axis=1) == units[1].any(axis=1), distance, 1).max())
