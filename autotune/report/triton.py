@@ -1,0 +1,154 @@
+"""Writing a confirmed engine into a Triton model repository."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from autotune.errors import BackendError, InputError, some
+from autotune.files import sha256_of
+from autotune.folder import cause, check_writable, sync
+from autotune.policy import digest
+from autotune.report.commands import RTX
+from autotune.report.triton_config import config_text, max_batch_size
+from autotune.summary import Binding, Summary
+
+_CONFIG = "config.pbtxt"
+_WEIGHTS = "model.onnx.data"
+_OURS = {_CONFIG, "1", "1/model.plan", "1/model.onnx", f"1/{_WEIGHTS}"}
+
+
+def model_name(name: str) -> str:
+    """`name`, made safe as one folder's name and as part of a URL."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:100].strip("._-") or "model"
+
+
+def check_repository(repository: Path, name: str, inputs: Iterable[Path] = ()) -> None:
+    """Raise InputError if the model cannot be written there, or would replace one of `inputs`."""
+    check_writable(repository, "Triton repository")
+    target = repository / model_name(name)
+    _check_owner(target)
+    for path in inputs:
+        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(target)):
+            raise InputError(f"writing the Triton model {target} would replace the input {path}")
+
+
+def write_repository(summary: Summary, engine_file: Path, repository: Path, name: str) -> list[str]:
+    """Write `repository/name`, whole or not at all. Returns notes for the user."""
+    if not summary.measured:
+        raise InputError("a simulated run has no engine to give Triton; run it on a GPU")
+    if not summary.met or summary.engine is None:
+        raise InputError("the budget was not met, so there is no engine to give Triton")
+    target, bindings = repository / model_name(name), summary.engine.bindings
+    files = {"model.plan" if summary.backend == "tensorrt" else "model.onnx": engine_file}
+    if summary.backend != "tensorrt" and engine_file.with_name(_WEIGHTS).exists():
+        files[_WEIGHTS] = engine_file.with_name(_WEIGHTS)
+    check_repository(repository, name, files.values())
+    try:
+        if sha256_of(engine_file) != summary.engine.sha256:
+            raise InputError(f"{engine_file} is not the file that was confirmed")
+        batch = max_batch_size(bindings, summary.options, engine_file.with_name("model.onnx"))
+        config = config_text(summary, bindings, target.name, batch)
+        repository.mkdir(parents=True, exist_ok=True)
+        with FileLock(repository / ".autotune.lock"):
+            _install(target, _stamp(config) + config, files)
+    except OSError as error:
+        raise BackendError(f"cannot write the Triton model {target}: {cause(error)}") from error
+    notes = [] if target.name == name else [f"The Triton model is named {target.name}."]
+    return notes + _runtime_notes(summary) + _shape_notes(summary, bindings, batch)
+
+
+def _stamp(config: str) -> str:
+    return f"# Written by autotune, which replaces it only while unedited: {digest(config)}\n"
+
+
+def _is_ours(target: Path) -> bool:
+    """Whether the folder is empty, or just as it was written."""
+    if target.is_symlink() or not target.is_dir():
+        return False
+    try:
+        if not any(target.iterdir()):
+            return True
+        stamp, _, config = (target / _CONFIG).read_text("ascii").partition("\n")
+        found = (path.relative_to(target).as_posix() for path in target.rglob("*"))
+        return f"{stamp}\n" == _stamp(config) and _OURS.issuperset(found)
+    except (OSError, ValueError):
+        return False
+
+
+def _check_owner(target: Path) -> None:
+    if os.path.lexists(target) and not _is_ours(target):
+        raise InputError(
+            f"{target} was not written by autotune, or has been edited since; "
+            "move it away, or choose another Triton repository"
+        )
+
+
+def _install(target: Path, config: str, files: dict[str, Path]) -> None:
+    staging = target.with_name(f".{target.name}.autotune-staging")
+    new, old = staging / "new", staging / "old"
+
+    def settle() -> None:
+        if old.exists() and new.exists() and not target.exists():
+            old.rename(target)
+        shutil.rmtree(staging, ignore_errors=True)
+
+    settle()
+    _check_owner(target)
+    try:
+        (new / "1").mkdir(parents=True)
+        (new / _CONFIG).write_text(config, "ascii")
+        for name, source in files.items():
+            shutil.copyfile(source, new / "1" / name)
+        for path in (*new.rglob("*"), new):
+            sync(path)
+        if target.exists():
+            target.rename(old)
+        new.rename(target)
+        sync(target.parent)
+    finally:
+        settle()
+
+
+def _runtime_notes(summary: Summary) -> list[str]:
+    environment = summary.environment
+    runtime = f"{environment.runtime} {environment.version}"
+    if environment.runtime == RTX:
+        notes = [
+            f"This engine was built with {runtime}, and Triton's TensorRT back end cannot load "
+            "TensorRT-RTX engines. Build the policy with full TensorRT to serve it."
+        ]
+    elif summary.backend == "tensorrt":
+        gpu = environment.gpu or "the same type of GPU"
+        notes = [f"The Triton server needs {runtime}, and {gpu}, to load this engine."]
+    else:
+        notes = [
+            f"The budget was confirmed on {runtime}; another version in Triton may give other "
+            'errors. Its back end must know the "cuda" execution accelerator, which sets TF32 '
+            "and the layout."
+        ]
+    if summary.plugins:
+        notes.append(f"The server must load the plugin libraries {some(summary.plugins)}.")
+    if environment.tf32_override is not None:
+        notes.append(f"Start the server with NVIDIA_TF32_OVERRIDE={environment.tf32_override}.")
+    return notes
+
+
+def _shape_notes(summary: Summary, bindings: Sequence[Binding], batch: int) -> list[str]:
+    notes = []
+    if not batch and any(binding.shape[:1] == (-1,) for binding in bindings):
+        notes.append(
+            "max_batch_size is 0, so Triton will not batch requests: that needs every input and "
+            "output to start with one batch axis whose range starts at 1."
+        )
+    if scalars := [binding.name for binding in bindings if not binding.shape]:
+        risk = "; its TensorRT back end may refuse them" if summary.backend == "tensorrt" else ""
+        notes.append(f"Triton has no scalars, so {some(scalars)} got the shape [1]{risk}.")
+    if barriers := [binding.name for binding in bindings if binding.role == "barrier"]:
+        notes.append(f"Clients need not ask for the barrier outputs {some(barriers)}.")
+    return notes
