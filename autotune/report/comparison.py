@@ -69,7 +69,7 @@ def _timing(summary: Summary, candidates: list[Candidate]) -> list[Row]:
     else:
         rows = [
             row("relative cost (simulated)", lambda c: c.cost),
-            row("over fp32 (simulated)", lambda c: wording.speed_up(summary, c), "x"),
+            row("speed-up (simulated)", lambda c: wording.speed_up(summary, c), "x"),
         ]
     return [row for row in rows if any(cell.text != BLANK for cell in row.cells)]
 

@@ -1,0 +1,75 @@
+"""report.html: one file that works offline."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from autotune.report import wording
+from autotune.report.chart import front_svg
+from autotune.report.commands import onnxruntime_snippet, trtexec_command
+from autotune.report.comparison import compare
+from autotune.summary import Summary
+
+__all__ = ["front_svg", "render"]
+
+_LAYERS_IN_VIEW = 25
+
+
+def render(summary: Summary) -> str:
+    """The whole page."""
+    templates = Environment(
+        loader=PackageLoader("autotune.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else wording.plain(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    layers = sorted(summary.layers, key=lambda x: (-(x.share or 0), x.precision == "fp16"))
+    return templates.get_template("report.html").render(
+        summary=summary,
+        wording=wording,
+        result=wording.outcome(summary),
+        comparison=compare(summary),
+        chart=Markup(front_svg(summary)) if summary.history else None,
+        layers=layers,
+        layers_in_view=_LAYERS_IN_VIEW,
+        precisions=Counter(layer.precision for layer in layers).most_common(),
+        command=trtexec_command(summary),
+        snippet=onnxruntime_snippet(summary).splitlines(),
+        environment=_environment(summary),
+    )
+
+
+def _environment(summary: Summary) -> list[tuple[str, object]]:
+    where, options = summary.environment, summary.options
+    facts: dict[str, object] = {
+        "Back end": summary.backend,
+        "Runtime": f"{where.runtime} {where.version}",
+        "GPU": where.gpu,
+        "Compute capability": where.compute_capability,
+        "Driver": where.driver,
+        "NVIDIA_TF32_OVERRIDE": where.tf32_override,
+    }
+    if summary.command != "verify":
+        facts["TF32"] = "allowed" if options.tf32 else "not allowed"
+        facts["Optimisation level"] = options.optimization_level
+        facts["Build route"] = options.build_route
+    if summary.backend == "onnxruntime":
+        facts |= {"Layout": options.layout, "Fusions": options.fusions}
+    for name, shapes in options.profile.items():
+        facts[f"Shapes of {name}"] = (
+            f"{list(shapes.min)} to {list(shapes.max)}, timed at {list(shapes.opt)}"
+        )
+    by_user = summary.data.reference == "user"
+    facts |= {
+        "Plugins": ", ".join(summary.plugins) or None,
+        "Reference": "your expected outputs" if by_user else "the original model, on the CPU",
+        "Search ended": summary.stopped,
+        "Took": f"{summary.seconds:,.1f} s",
+        "autotune": summary.autotune,
+    }
+    return [(name, value) for name, value in facts.items() if value is not None]

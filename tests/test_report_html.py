@@ -1,0 +1,147 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+from xml.etree import ElementTree
+
+import pytest
+import summaries
+
+from autotune.report.commands import onnxruntime_snippet, trtexec_command
+from autotune.report.html import front_svg, render
+from autotune.summary import Data
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def text_of(summary):
+    return unescape(re.sub(r"<[^>]*>", "", render(summary).partition("<body>")[2])).strip()
+
+
+def drawn(summary):
+    """The chart, the x of its budget line, and the centre of each round mark by trial number."""
+    chart = ElementTree.fromstring(front_svg(summary))
+    centres = {
+        int(group[0].text.split()[0][1:]): (float(mark.get("cx")), float(mark.get("cy")))
+        for group in chart.iter(f"{SVG}g")
+        for mark in group.iter(f"{SVG}circle")
+    }
+    return chart, float(chart.find("*[@class='budget']").get("x1")), centres
+
+
+def with_trials(*trials, **changes):
+    return summaries.tuned(history=trials, baselines={}, winner=None, front=(), **changes)
+
+
+def test_the_verdict_comes_first_and_the_command_can_be_copied():
+    text = text_of(summaries.tuned(warnings=("the GPU is busy",)))
+    assert text.startswith("Budget met\n")
+    for fact in ("3.20", "the GPU is busy", "out of memory", "overflows fp16", "TensorRT 10.16.1"):
+        assert fact in text
+    assert trtexec_command(summaries.tuned()) in text
+
+
+def test_onnxruntime_gets_its_snippet():
+    summary = summaries.on_onnxruntime()
+    assert onnxruntime_snippet(summary) in text_of(summary)
+
+
+def test_simulation_and_random_data_are_in_the_headline():
+    text = text_of(summaries.simulated(data=Data(kind="random", samples=4, held_out=0)))
+    assert text.startswith("Budget met in simulation, on random data\n")
+    assert "nothing was measured" in text and "--from-policy" in text
+    assert "latency" not in text.lower()
+
+
+def test_a_miss_has_flags_and_nothing_to_deploy():
+    text = text_of(summaries.missed())
+    assert text.startswith("Budget not met\n")
+    assert "--max-err logits=2.2e-06" in text and "deploy" not in text
+
+
+def test_pages_without_a_search_leave_those_parts_out():
+    assert "<svg" not in render(summaries.verified())
+    assert "9.00e-04" in text_of(summaries.verified())
+    assert "Error per output" not in text_of(summaries.missed(winner=None, errors={}, baselines={}))
+
+
+def test_names_are_escaped_and_nothing_is_fetched():
+    page = render(summaries.hostile())
+    assert "&lt;script&gt;" in page and "\x1b" not in page
+    assert not re.search(r"<script|<link|src=|href=|url\(|@import", page)
+    assert "<script>" in drawn(summaries.hostile())[0][0].text
+
+
+def test_the_error_axis_is_logarithmic_with_lanes_for_zero_and_nan():
+    errors = [0.0, 1e-5, 1e-4, 1e-3, 1e-2, None]
+    trials = [summaries.candidate(i, "mix", 1.0 + i, error) for i, error in enumerate(errors)]
+    _, budget, centres = drawn(with_trials(*trials))
+    xs, ys = zip(*(centres[i] for i in range(6)), strict=True)
+    assert xs[3] == budget and list(xs) == sorted(set(xs))
+    assert xs[2] - xs[1] == pytest.approx(xs[4] - xs[3], abs=0.2)
+    assert ys[0] - ys[1] == pytest.approx(ys[4] - ys[5], abs=0.2) and ys[0] > ys[1]
+
+
+@pytest.mark.parametrize("budget", [{"a": 1.0, "b": 1e-3}, {"a": 0.0, "b": 0.0}])
+def test_without_one_limit_errors_are_drawn_relative_to_theirs(budget):
+    trial = summaries.candidate(0, "mix", 1.0, 1e-3, errors={"a": 0.5, "b": 1e-3})
+    _, line, centres = drawn(with_trials(trial, budget=budget, errors=trial.errors))
+    assert centres[0][0] == line
+
+
+def test_every_trial_is_drawn_or_counted():
+    chart, _, centres = drawn(summaries.tuned())
+    kinds = sorted(group.get("class") for group in chart.iter(f"{SVG}g"))
+    assert kinds == ["trial met"] * 4 + ["trial missed"] * 3 + ["trial unstable"]
+    labels = {label.text for label in chart.iter(f"{SVG}text")}
+    assert {"winner", "fp16", "fp32", "not drawn: 1 trial with no time"} <= labels
+    x, y = centres[5]
+    assert f"V{y}H{x}" in chart.find("*[@class='front']").get("d")
+
+
+def test_a_chart_with_only_failures_is_still_a_chart():
+    assert drawn(with_trials(summaries.candidate(0, "fp16", None, None, "failed")))[2] == {}
+
+
+PROBE = """<body><iframe src="report.html" width="{width}" height="900"></iframe><script>
+onload = () => {{
+  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+  const rows = all("#layers tbody tr");
+  document.body.textContent = JSON.stringify({{
+    first: page.body.innerText.trim().split("\\n")[0],
+    scripts: page.scripts.length,
+    requests: frames[0].performance.getEntriesByType("resource").length,
+    overflow: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+    rows: rows.length,
+    rowsInView: rows.filter(row => row.checkVisibility()).length,
+    marks: all(".trial").filter(mark => mark.getBoundingClientRect().width > 4).length,
+  }});
+}};
+</script>"""
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+@pytest.mark.parametrize("width", [400, 1200])
+def test_a_large_model_with_hostile_names_in_a_browser(tmp_path, width):
+    odd = summaries.hostile().layers[0].model_copy(update={"share": 1.0})
+    summary = summaries.tuned(model="x" * 300, layers=(odd, *summaries.many_layers(5000)))
+    (tmp_path / "report.html").write_text(render(summary), encoding="utf-8")
+    (tmp_path / "probe.html").write_text(PROBE.format(width=width))
+    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
+    flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    command = [CHROMIUM, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()]
+    dump = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert json.loads(re.search(r"<body>(\{.*\})", dump)[1]) == {
+        "first": "Budget met",
+        "scripts": 0,
+        "requests": 0,
+        "overflow": False,
+        "rows": 5001,
+        "rowsInView": 25,
+        "marks": 8,
+    }
