@@ -166,7 +166,10 @@ def _file_names(names: Collection[str], role: Role) -> dict[str, str]:
 
 def _manifest(folder: Path) -> _Manifest | None:
     path = folder / _MANIFEST
-    content = read_json(path) if path.is_file() else None
+    try:
+        content = read_json(path) if path.is_file() else None
+    except InputError:
+        return None
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         return None
     try:

@@ -117,7 +117,15 @@ def _batches(
             names = {axis_name(spec, 0), axis_name(leader, 0)} - {None}
             if rows[spec.name] == rows[leader.name] and len(names) < 2:
                 batches.setdefault(spec.name, batches[leader.name])
-    return batches
+    # Odd rows in one input, while the main one or its like is whole, are a wrong shape.
+    rank = max((stacks[name].ndim for name in batches), default=0)
+    whole = [name for name in rows if name not in batches]
+    return {
+        name: batch
+        for name, batch in batches.items()
+        if rows[name] % batch == 0
+        or not any(rows[other] == batch or rank == 2 < stacks[other].ndim for other in whole)
+    }
 
 
 def _common_count(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from autotune.errors import InputError
 
 MAX_SAMPLES = 10_000
-MAX_INPUT_BYTES = 2 << 30
+MAX_INPUT_BYTES = 1 << 30
 MAX_OUTPUT_BYTES = 8 << 30
 
 

@@ -23,6 +23,7 @@ Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Array | Iterable[
 """A path or 'loader.py:function', arrays by name, one array, or an iterable of these."""
 
 _MAX_DEPTH = 3
+_LABELS = {"label", "labels", "target", "targets"}
 _END = object()
 
 
@@ -35,18 +36,19 @@ class Record:
 class Reader:
     """Collects the records for a model's inputs or outputs, within the limits.
 
-    `raw_shapes` gives each sample's shapes, for raw files that come without a manifest.
+    Where the samples are known, `shapes` has an entry for each, with the shapes of any raw files
+    that come without a manifest.
     """
 
     def __init__(
         self,
         specs: Sequence[TensorSpec],
         role: golden.Role,
-        raw_shapes: Sequence[Mapping[str, Shape]] = (),
+        shapes: Sequence[Mapping[str, Shape]] = (),
     ) -> None:
         self._specs = specs
         self._role = role
-        self._raw_shapes = raw_shapes
+        self._shapes = shapes
         self._allowance = limits.Allowance(
             limits.MAX_INPUT_BYTES if role == "input" else limits.MAX_OUTPUT_BYTES
         )
@@ -58,6 +60,10 @@ class Reader:
 
     def _add(self, where: str, tensors: Tensors) -> None:
         limits.check_count(len(self._records) + 1, where)
+        if 0 < len(self._shapes) <= len(self._records):
+            raise InputError(
+                f"{where}: expected {self._role}s for {len(self._shapes)} samples, found more"
+            )
         self._records.append(Record(where, tensors))
 
     def _named(self, where: str, arrays: formats.Lazy) -> None:
@@ -166,7 +172,7 @@ class Reader:
         test_sets = [entry for entry in folders if entry.name.startswith("test_data_set_")]
         if raw := golden.raw_folders(folder, self._role):
             for where, tensors in golden.read_raw(
-                raw, self._specs, self._role, self._raw_shapes, self._allowance
+                raw, self._specs, self._role, self._shapes, self._allowance
             ):
                 self._add(where, tensors)
         elif protos:
@@ -200,7 +206,8 @@ class Reader:
         other = "output" if self._role == "input" else "input"
         has_both = mine and any(file.stem.lower().startswith(other) for file in files)
         for file in mine if has_both else files:
-            self._file(file)
+            if self._role == "output" or file.stem.lower() not in _LABELS or len(files) == 1:
+                self._file(file)
 
     def _protos(self, folder: Path, files: Sequence[Path]) -> None:
         """By name where the files carry the model's names, and otherwise by number."""
