@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autotune.result import Result
+    from autotune.api.result import Result
 
 
 class AutotuneError(Exception):
@@ -23,6 +23,10 @@ class InputError(AutotuneError):
 
 class BackendError(AutotuneError):
     """The environment or the back end failed."""
+
+
+class DiskError(BackendError):
+    """The disk failed or is full, which says nothing about the candidate in hand."""
 
 
 class BudgetNotMet(AutotuneError):

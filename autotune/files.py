@@ -8,7 +8,7 @@ import os
 import uuid
 from pathlib import Path
 
-from autotune.errors import BackendError, InputError
+from autotune.errors import DiskError, InputError
 
 
 def read_text(path: Path, what: str) -> str:
@@ -47,7 +47,7 @@ def write_whole(path: Path, data: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise BackendError(f"cannot write {path}: {error.strerror}") from error
+        raise DiskError(f"cannot write {path}: {error.strerror}") from error
 
 
 def sha256_of(path: Path) -> str:

@@ -22,13 +22,16 @@ Precision = Literal[
     "bf16",
     "fp32",
     "fp16_acc32",
-    "fp16_split_weights",
     "compensated",
     "compensated_concat",
-    "compensated_fp16",
     "compensated_weights",
     "compensated_input",
-    "x_fp16_split_concat", "x_fp16_concat", "x_weights_fp16", "x_weights_concat", "x_all_fp16",
+    "compensated_fp16",
+    "compensated_acc32",
+    "compensated_weights_acc32",
+    "compensated_input_acc32",
+    "x_acc3",
+    "x_acc_fp16",
 ]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Dims = tuple[Annotated[int, Field(ge=0)], ...]
@@ -82,6 +85,15 @@ class Options(_Section):
     """The shape range of each dynamic input."""
 
 
+def ort_graph_level(options: Options) -> str:
+    levels = {"all": "ORT_ENABLE_ALL", "basic": "ORT_ENABLE_BASIC", "none": "ORT_DISABLE_ALL"}
+    return levels[options.fusions]
+
+
+def ort_cuda_options(options: Options) -> dict[str, str]:
+    return {"use_tf32": str(int(options.tf32)), "prefer_nhwc": str(int(options.layout == "nhwc"))}
+
+
 class SavedBudget(_Section):
     """The budget that a build from this policy must meet."""
 
@@ -98,10 +110,12 @@ class Fingerprint(_Section):
     """A hash of operators, attributes, wiring and weight shapes, without any names."""
     weights: str
     """A hash of the weights' values."""
-    layers: dict[str, str] = {}
-    """Position and signature of each layer and barrier named above, to follow a renaming."""
-    operators: dict[str, int] = {}
-    """The number of layers of each operator type."""
+    signatures: tuple[str, ...] = ()
+    """Four hexadecimal digits for each node in order, to tell which ones have changed."""
+    positions: dict[str, int] = {}
+    """The place in that order of each layer that the policy names, to follow a renaming."""
+    barrier_positions: dict[str, tuple[int, int]] = {}
+    """The node and the output that produce each barrier."""
 
 
 class Provenance(_Section):
@@ -118,7 +132,7 @@ class Provenance(_Section):
 class Policy(_Section):
     """A precision for every layer: `layers` wins over `operators`, and that over `default`."""
 
-    schema_url: str | None = Field(None, alias="$schema")
+    schema_url: str | None = Field(default=None, alias="$schema")
     """For editors; ignored."""
     version: Literal[1] = 1
     default: Precision

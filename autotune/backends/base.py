@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autotune.policy import Options
+from autotune.policy import Options, ShapeRange
 from autotune.summary import Binding, Environment
 from autotune.tensors import Tensors
 
@@ -23,6 +23,8 @@ class Settings:
     """The most bytes that the builder may use."""
     cache: Path | None = None
     """TensorRT's timing cache, or TensorRT-RTX's runtime cache."""
+    prefer_rtx: bool = False
+    """Which to use where both TensorRT and TensorRT-RTX are installed."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Runner(ABC):
 
     bindings: tuple[Binding, ...]
     warnings: tuple[str, ...] = ()
+
+    def profile(self) -> dict[str, ShapeRange]:
+        """The shapes that the engine was built for, where it is tied to some."""
+        return {}
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:

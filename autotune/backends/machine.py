@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,17 +29,9 @@ def free_gpu_bytes(gpu_id: str) -> int | None:
     return _ask(lambda: int(pynvml.nvmlDeviceGetMemoryInfo(_handle(gpu_id)).free), None)
 
 
-def other_gpu_processes(gpu_id: str, own: Collection[int]) -> int:
-    """How many processes beyond `own` compute on the GPU.
-
-    In a container the driver reports the host's process ids, so only the count can be trusted.
-    """
-
-    def count() -> int:
-        running = pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(gpu_id))
-        return max(0, len({process.pid for process in running}) - len(own))
-
-    return _ask(count, 0)
+def gpu_processes(gpu_id: str) -> int:
+    """In a container the driver reports the host's process ids, so only their count is of use."""
+    return _ask(lambda: len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(gpu_id))), 0)
 
 
 def _handle(gpu_id: str) -> Any:

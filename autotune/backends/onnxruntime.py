@@ -18,13 +18,12 @@ from autotune.backends.session import SessionRunner, runtime_errors
 from autotune.errors import BackendError, some
 from autotune.graph.load import load_model
 from autotune.graph.model import Model, subgraphs
-from autotune.policy import Options
+from autotune.policy import Options, ort_cuda_options, ort_graph_level
 from autotune.summary import Environment
 from autotune.tensors import Shape, Tensors, shapes_of
 
 PROVIDER = "CUDAExecutionProvider"
 
-_LEVELS = {"all": "ORT_ENABLE_ALL", "basic": "ORT_ENABLE_BASIC", "none": "ORT_DISABLE_ALL"}
 _DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}
 
 
@@ -113,13 +112,12 @@ class _CudaRunner(SessionRunner):
         session_options = onnxruntime.SessionOptions()
         session_options.log_severity_level = 3
         session_options.intra_op_num_threads = 1
-        level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[options.fusions])
+        level = getattr(onnxruntime.GraphOptimizationLevel, ort_graph_level(options))
         session_options.graph_optimization_level = level
         session_options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         provider = {
             "device_id": str(settings.device),
-            "use_tf32": str(int(options.tf32)),
-            "prefer_nhwc": str(int(options.layout == "nhwc")),
+            **ort_cuda_options(options),
             "enable_cuda_graph": str(int(self._graphs)),
             "user_compute_stream": str(self._stream.handle),
         }
@@ -185,4 +183,6 @@ def _cpu_nodes(session: Any) -> tuple[str, ...]:
     light = {"Shape", "Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Cast", "Reshape"}
     light |= {"Add", "Sub", "Mul", "Div", "Equal", "Where", "Sqrt", "Floor", "Mod", "Split"}
     heavy = [node.name for node in nodes if node.op_type not in light]
-    return (f"ONNX Runtime has no CUDA kernel for {some(heavy)}, and uses the CPU",) if heavy else ()
+    return (
+        (f"ONNX Runtime has no CUDA kernel for {some(heavy)}, and uses the CPU",) if heavy else ()
+    )

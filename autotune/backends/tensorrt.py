@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from autotune.backends import trt_flavour
@@ -20,7 +19,7 @@ from autotune.backends.base import Backend, Kernel, Runner, Settings
 from autotune.backends.cuda import Device, Stream
 from autotune.backends.trt_build import build_engine, load_plugins, log_for
 from autotune.errors import BackendError, InputError
-from autotune.policy import Options
+from autotune.policy import Options, ShapeRange
 from autotune.summary import Binding, Environment
 from autotune.tensors import Array, Shape, Tensors, shapes_of
 
@@ -28,9 +27,9 @@ _ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|$)", re.DOTALL)
 
 
 class TensorRT(Backend):
-    def __init__(self, settings: Settings, modules: tuple[str, ...] = trt_flavour.MODULES) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.trt = trt_flavour.import_tensorrt(modules)
+        self.trt = trt_flavour.import_tensorrt(settings.prefer_rtx)
         self.device = Device(settings.device)
         self.log = log_for(self.trt)
         load_plugins(self.trt, settings.plugins)
@@ -85,14 +84,26 @@ class _EngineRunner(Runner):
         self._stream = Stream(self._device)
         names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
         self.bindings = tuple(self._binding(name) for name in names)
-        self._inputs = {b.name: _numpy(b) for b in self.bindings if b.role == "input"}
-        self._outputs = {b.name: _numpy(b) for b in self.bindings if b.role == "output"}
+        self._inputs = {b.name: np.dtype(b.dtype) for b in self.bindings if b.role == "input"}
+        self._outputs = {b.name: np.dtype(b.dtype) for b in self.bindings if b.role == "output"}
         self._host: Tensors = {}
         self._shapes: dict[str, Shape] = {}
         self._allocator = _allocator(trt, self._stream, self._shapes)
         self._layout: object = None
         self._data_dependent = False
         self._captured: bool | None = None
+
+    def profile(self) -> dict[str, ShapeRange]:
+        ranges = {}
+        for binding in self.bindings:
+            if binding.role == "input":
+                ends = [binding.shape] * 3
+                if -1 in binding.shape:
+                    ends = [
+                        tuple(e) for e in self._engine.get_tensor_profile_shape(binding.name, 0)
+                    ]
+                ranges[binding.name] = ShapeRange(min=ends[0], opt=ends[1], max=ends[2])
+        return ranges
 
     def run(self, inputs: Tensors) -> Tensors:
         self._bind(inputs)
@@ -228,10 +239,6 @@ def parse_inspector(text: str, times: dict[str, float]) -> list[Kernel]:
             )
         )
     return kernels
-
-
-def _numpy(binding: Binding) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if binding.dtype == "bfloat16" else binding.dtype)
 
 
 def _allocator(trt: Any, stream: Stream, shapes: dict[str, Shape]) -> Any:

@@ -19,10 +19,9 @@ from autotune.files import write_whole
 MODULES = ("tensorrt", "tensorrt_rtx")
 
 
-def import_tensorrt(modules: tuple[str, ...] = MODULES) -> Any:
-    """The first of `modules` that loads."""
+def import_tensorrt(prefer_rtx: bool = False) -> Any:
     reasons = []
-    for module in modules:
+    for module in reversed(MODULES) if prefer_rtx else MODULES:
         try:
             trt = importlib.import_module(module)
         except (ImportError, OSError) as error:
@@ -56,7 +55,9 @@ def build_routes(config: Any) -> str:
 
 def set_build_route(trt: Any, config: Any, route: str) -> None:
     if not build_routes(config):
-        raise BackendError(f"the policy sets a build route, and TensorRT {trt.__version__} has none")
+        raise BackendError(
+            f"the policy sets a build route, and TensorRT {trt.__version__} has none"
+        )
     config.build_route = route
 
 

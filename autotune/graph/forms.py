@@ -15,14 +15,25 @@ from autotune.graph.weights import BF16, FP16, FP32, FP64
 from autotune.policy import Precision
 
 Part = Literal["whole", "hi", "lo"]
+Terms = tuple[tuple[Part, Part], ...]
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One product in `data_type`. Several terms are concatenated along the summed axis."""
+    """One product of operands in `data_type`; several terms are joined along the summed axis.
+
+    `widened` casts the operands up to fp32 just before the product, which TensorRT reads as a
+    request for an fp16 kernel that accumulates in fp32. A weight is then stored in fp16 too, and
+    its Cast must not be folded away.
+    """
 
     data_type: int
-    terms: tuple[tuple[Part, Part], ...]
+    terms: Terms
+    widened: bool = False
+
+    @property
+    def result(self) -> int:
+        return FP32 if self.widened else self.data_type
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,17 @@ class Form:
         return operand < 2 and any(t[operand] == "lo" for k in self.kernels for t in k.terms)
 
     def reads_fp32(self, operand: int) -> bool:
-        return self.result == FP32 or self.splits(operand)
+        if not self.kernels or operand > 1:
+            return (self.kernels[0].result if self.kernels else self.result) == FP32
+        return self.splits(operand) or any(k.data_type == FP32 for k in self.kernels)
+
+    def needs_fp16_range(self, operand: int) -> bool:
+        """Whether the operand is cast to fp16 on its way in, and so may overflow."""
+        if not self.kernels:
+            return self.result == FP16
+        return any(
+            t[operand] != "whole" or k.data_type == FP16 for k in self.kernels for t in k.terms
+        )
 
     @property
     def plain(self) -> Precision:
@@ -45,28 +66,26 @@ class Form:
         return plain[self.result]
 
 
-def _each(data_type: int, *terms: tuple[Part, Part]) -> tuple[Kernel, ...]:
-    return tuple(Kernel(data_type, (term,)) for term in terms)
-
+_MAIN: Terms = (("hi", "hi"),)
+_CORRECTIONS: Terms = (("lo", "hi"), ("hi", "lo"))
 
 FORMS: dict[Precision, Form] = {
     "fp16": Form(FP16),
     "bf16": Form(BF16),
     "fp32": Form(FP32),
-    "fp16_acc32": Form(FP16, _each(FP32, ("hi", "hi"))),
-    "fp16_split_weights": Form(FP16, _each(FP16, ("whole", "hi"), ("whole", "lo"))),
-    "compensated": Form(FP32, _each(FP32, ("hi", "hi"), ("lo", "hi"), ("hi", "lo"))),
-    "compensated_concat": Form(FP32, (Kernel(FP32, (("lo", "hi"), ("hi", "lo"), ("hi", "hi"))),)),
-    "compensated_fp16": Form(
-        FP32, _each(FP32, ("hi", "hi")) + _each(FP16, ("lo", "hi"), ("hi", "lo"))
+    "fp16_acc32": Form(FP16, (Kernel(FP16, _MAIN, widened=True),)),
+    "compensated": Form(FP32, tuple(Kernel(FP32, (term,)) for term in _MAIN + _CORRECTIONS)),
+    "compensated_concat": Form(FP32, (Kernel(FP32, _CORRECTIONS + _MAIN),)),
+    "compensated_weights": Form(FP32, (Kernel(FP32, (("whole", "lo"), ("whole", "hi"))),)),
+    "compensated_input": Form(FP32, (Kernel(FP32, (("lo", "whole"), ("hi", "whole"))),)),
+    "compensated_fp16": Form(FP32, (Kernel(FP32, _MAIN), Kernel(FP16, _CORRECTIONS))),
+    "compensated_acc32": Form(FP32, (Kernel(FP16, _CORRECTIONS + _MAIN, widened=True),)),
+    "compensated_weights_acc32": Form(FP32, (Kernel(FP16, (("hi", "lo"), *_MAIN), widened=True),)),
+    "compensated_input_acc32": Form(FP32, (Kernel(FP16, (("lo", "hi"), *_MAIN), widened=True),)),
+    "x_acc3": Form(
+        FP32, tuple(Kernel(FP16, (term,), widened=True) for term in _MAIN + _CORRECTIONS)
     ),
-    "compensated_weights": Form(FP32, _each(FP32, ("whole", "hi"), ("whole", "lo"))),
-    "compensated_input": Form(FP32, _each(FP32, ("hi", "whole"), ("lo", "whole"))),
-    "x_fp16_split_concat": Form(FP16, (Kernel(FP16, (("whole", "lo"), ("whole", "hi"))),)),
-    "x_fp16_concat": Form(FP32, (*_each(FP32, ("hi", "hi")), Kernel(FP16, (("lo", "hi"), ("hi", "lo"))))),
-    "x_weights_fp16": Form(FP32, _each(FP32, ("whole", "hi")) + _each(FP16, ("whole", "lo"))),
-    "x_weights_concat": Form(FP32, (Kernel(FP32, (("whole", "lo"), ("whole", "hi"))),)),
-    "x_all_fp16": Form(FP32, _each(FP16, ("hi", "hi"), ("lo", "hi"), ("hi", "lo"))),
+    "x_acc_fp16": Form(FP32, (Kernel(FP16, _MAIN, widened=True), Kernel(FP16, _CORRECTIONS))),
 }
 
 

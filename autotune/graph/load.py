@@ -20,6 +20,7 @@ ModelSource = str | os.PathLike[str] | ModelProto
 
 OLDEST_OPSET = 9
 MOST_FILE_BYTES = 2**31 - 1
+ENGINE_SIGNATURES = tuple(bytes([letter]) + b"trt" for letter in range(ord("a"), ord("z") + 1))
 
 _LFS = b"version https://git-lfs"
 _SIGNATURES = {
@@ -32,7 +33,7 @@ _SIGNATURES = {
         for protocol in (2, 3, 4, 5)
     },
     **dict.fromkeys(
-        (b"ftrt", b"ptrt", b"rtrt"), "is a TensorRT engine; give the ONNX model it was built from"
+        ENGINE_SIGNATURES, "is a TensorRT engine; give the ONNX model it was built from"
     ),
     b"\x1f\x8b": "is compressed with gzip; unpack it",
     b"\x89HDF": "is an HDF5 file, such as a Keras model; export it to ONNX",

@@ -130,7 +130,9 @@ def _lift_constants(graph: GraphProto, weights: dict[str, Weight]) -> None:
             attribute = node.attribute[0]
             value = helper.get_attribute_value(attribute)
             if attribute.name in _CONSTANT_TYPES:
-                weights[node.output[0]] = Weight.of(np.array(value, _CONSTANT_TYPES[attribute.name]))
+                weights[node.output[0]] = Weight.of(
+                    np.array(value, _CONSTANT_TYPES[attribute.name])
+                )
             elif attribute.name == "value":
                 tensors[node.output[0]] = value
     for name, tensor in tensors.items():

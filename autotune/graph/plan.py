@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from autotune.errors import InputError, some
 from autotune.graph.forms import FORMS, form_for
 from autotune.graph.roles import SHAPE_READERS, Layer, Layers, Role
-from autotune.graph.weights import FP32, FP64, NARROW
+from autotune.graph.weights import FP16, FP32, FP64, NARROW
 from autotune.policy import Policy, Precision
 
 
@@ -33,7 +33,10 @@ def make_plan(layers: Layers, policy: Policy) -> Plan:
         if layer.role is Role.ACTIVE:
             plan.precisions[name] = precision
         data_type = FORMS[precision].result
-        if data_type not in layer.slots.allowed or (data_type, layer.slots.original) == (FP32, FP64):
+        if data_type not in layer.slots.allowed or (data_type, layer.slots.original) == (
+            FP32,
+            FP64,
+        ):
             data_type = layer.slots.original
         plan.types[name] = data_type
     _place_passive_layers(layers, plan)
@@ -57,8 +60,8 @@ def _place_passive_layers(layers: Layers, plan: Plan) -> None:
         for index, tensor in enumerate(node.input):
             if layer.slots is None or index not in layer.slots.inputs:
                 wanted[tensor].add(model.types.get(tensor, FP32))
-            elif name in plan.precisions and FORMS[plan.precisions[name]].reads_fp32(index):
-                wanted[tensor].add(FP32)
+            elif name in plan.precisions and (form := FORMS[plan.precisions[name]]).kernels:
+                wanted[tensor].add(FP32 if form.reads_fp32(index) else FP16)
             else:
                 wanted[tensor].add(plan.types.get(name, FP32))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import NodeProto
 
@@ -17,33 +19,28 @@ def write_product(writer: RetypingWriter, node: NodeProto, form: Form) -> None:
     axes = _summed_axes(writer, node)
     kernels = list(form.kernels)
     if axes is None:
-        kernels = [Kernel(k.data_type, (term,)) for k in kernels for term in k.terms]
-    widens = not form.splits(0) and not form.splits(1)
+        kernels = [replace(k, terms=(term,)) for k in kernels for term in reversed(k.terms)]
 
     results: list[str] = []
     for kernel in kernels:
-        operands = []
-        for side in (0, 1):
-            name = node.input[side]
-            parts = [
-                _widened(writer, name) if widens else _part(writer, name, t[side], kernel.data_type)
-                for t in kernel.terms
-            ]
-            operands.append(_join(writer, parts, axes[side]) if axes else parts[0])
+        operands = [
+            _operand(writer, node.input[side], kernel, side, axes[side] if axes else 0)
+            for side in (0, 1)
+        ]
         product = NodeProto()
         product.CopyFrom(node)
         if node.input[2:] and node.input[2] and not results:
-            operands.append(writer.read(node.input[2], kernel.data_type))
+            operands.append(writer.read(node.input[2], kernel.result))
         elif node.op_type == "Gemm" and writer.source.opsets[""] < 11:  # the bias is required
-            operands.append(writer.scalar(0.0, kernel.data_type))
+            operands.append(writer.scalar(0.0, kernel.result))
         product.input[:] = operands
-        if results or len(kernels) > 1 or kernel.data_type != form.result:
+        if results or len(kernels) > 1 or kernel.result != form.result:
             product.output[0] = writer.tensor_names.fresh(f"{node.output[0]}/term")
         if results:
             product.name = f"{node.name}/correction"
-            writer.add(product, kernel.data_type)
+            writer.add(product, kernel.result)
         else:
-            writer.types[product.output[0]] = kernel.data_type
+            writer.types[product.output[0]] = kernel.result
             writer.keep(product)
         results.append(product.output[0])
     _sum(writer, node, results, form.result)
@@ -63,12 +60,12 @@ def _sum(writer: RetypingWriter, node: NodeProto, terms: list[str], data_type: i
     writer.op("Add", both, data_type, f"{node.name}/sum", node.output[0])
 
 
-def _widened(writer: RetypingWriter, name: str) -> str:
-    """An fp16 tensor followed by a Cast, which TensorRT reads as a request to accumulate in fp32.
-
-    A weight is therefore stored in fp16 too, and its Cast must not be folded away.
-    """
-    widened = writer.once((name, "widened"), lambda: writer.cast(writer.read(name, FP16), FP32))
+def _operand(writer: RetypingWriter, name: str, kernel: Kernel, side: int, axis: int) -> str:
+    parts = [_part(writer, name, term[side], kernel.data_type) for term in kernel.terms]
+    joined = _join(writer, parts, axis)
+    if not kernel.widened:
+        return joined
+    widened = writer.once((joined, "widened"), lambda: writer.cast(joined, FP32))
     writer.widened.setdefault(name, widened)
     return widened
 

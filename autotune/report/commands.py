@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from autotune.policy import Options
+from autotune.policy import Options, ort_cuda_options, ort_graph_level
 from autotune.report.wording import shell_word
 from autotune.summary import Summary
 
 RTX = "TensorRT-RTX"
-
-_ORT_LEVELS = {"all": "ORT_ENABLE_ALL", "basic": "ORT_ENABLE_BASIC", "none": "ORT_DISABLE_ALL"}
 
 
 def trtexec_command(summary: Summary) -> str | None:
@@ -48,14 +46,14 @@ def trtexec_command(summary: Summary) -> str | None:
 
 def onnxruntime_snippet(summary: Summary) -> str:
     """Python code that opens model.onnx on the CUDA provider with the policy's options."""
-    level = _ORT_LEVELS[summary.options.fusions]
+    level = ort_graph_level(summary.options)
     lines = [
         "import onnxruntime as ort",
         "",
         "options = ort.SessionOptions()",
         f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}",
         *(f"options.register_custom_ops_library({library!r})" for library in summary.plugins),
-        f"cuda = {cuda_options(summary.options)!r}".replace("'", '"'),
+        f"cuda = {ort_cuda_options(summary.options)!r}".replace("'", '"'),
         "session = ort.InferenceSession(",
         '    "model.onnx", options, providers=[("CUDAExecutionProvider", cuda)]',
         ")",
@@ -63,11 +61,6 @@ def onnxruntime_snippet(summary: Summary) -> str:
         '    raise RuntimeError("ONNX Runtime fell back to the CPU")',
     ]
     return "\n".join(lines) + "\n"
-
-
-def cuda_options(options: Options) -> dict[str, str]:
-    """The options of ONNX Runtime's CUDA provider that a policy decides."""
-    return {"use_tf32": str(int(options.tf32)), "prefer_nhwc": str(int(options.layout == "nhwc"))}
 
 
 def _shape_flags(options: Options) -> list[str]:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from autotune.report import wording
 from autotune.report.comparison import Comparison, Row, compare
+from autotune.report.page import Page
 from autotune.summary import Layer, Summary
 
 _MAX_OUTPUTS = 12
@@ -24,7 +25,7 @@ _OVER = "!"
 
 def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> None:
     """Print the verdict, its evidence and the files written."""
-    page = _Page(console)
+    page = Page(console)
     page.say(summary.verdict, "bold green" if summary.met else "bold red")
     if comparison := compare(summary):
         _print_comparison(page, summary, comparison)
@@ -49,31 +50,7 @@ def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> 
         page.say(wording.SIMULATED, "bold yellow")
 
 
-class _Page:
-    """A console that takes every string as text, never as markup or control codes."""
-
-    def __init__(self, console: Console) -> None:
-        self.console = console
-
-    def text(self, text: str, style: str = "") -> Text:
-        encoding = self.console.encoding
-        safe = wording.plain(text).encode(encoding, "backslashreplace").decode(encoding)
-        return Text(safe, style, overflow="fold")
-
-    def say(self, text: str, style: str = "", indent: int = 0) -> None:
-        for line in self.text(text, style).wrap(self.console, max(self.console.width - indent, 1)):
-            line.rstrip()
-            self.console.print(Text(" " * indent) + line, soft_wrap=True)
-
-    def verbatim(self, text: str) -> None:
-        """One line however long, so that it can be copied."""
-        self.console.print(self.text(text), soft_wrap=True)
-
-    def gap(self) -> None:
-        self.console.print()
-
-
-def _print_comparison(page: _Page, summary: Summary, comparison: Comparison) -> None:
+def _print_comparison(page: Page, summary: Summary, comparison: Comparison) -> None:
     errors = comparison.errors[:_MAX_OUTPUTS]
     rows = [*comparison.timing]
     if errors:
@@ -130,7 +107,7 @@ def _tables(grid: list[list[Text]], width: int) -> Iterator[Table]:
         yield table
 
 
-def _print_layers(page: _Page, layers: Sequence[Layer]) -> None:
+def _print_layers(page: Page, layers: Sequence[Layer]) -> None:
     if not layers:
         return
     groups: dict[tuple[str, str | None], list[Layer]] = {}
@@ -155,7 +132,7 @@ def _print_layers(page: _Page, layers: Sequence[Layer]) -> None:
         page.say(f"and {wording.count(rest, 'more layer')}, listed in report.html", indent=2)
 
 
-def _print_miss(page: _Page, summary: Summary) -> None:
+def _print_miss(page: Page, summary: Summary) -> None:
     closest = summary.winner if summary.command == "tune" else None
     flags = wording.passing_flags(summary)
     if closest or flags:

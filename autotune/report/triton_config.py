@@ -10,8 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.text_encoding import CEscape
 
 from autotune.errors import InputError
-from autotune.policy import Options
-from autotune.report.commands import cuda_options
+from autotune.policy import Options, ort_cuda_options
 from autotune.summary import Binding, Summary
 
 _TYPES = {
@@ -104,7 +103,7 @@ def _tensor(binding: Binding, *, batched: bool) -> list[str]:
 
 
 def _optimization(options: Options) -> list[str]:
-    parameters = cuda_options(options).items()
+    parameters = ort_cuda_options(options).items()
     return [
         "optimization {",
         f"  graph {{ level: {_GRAPH_LEVELS[options.fusions]} }}",

@@ -1,0 +1,1 @@
+"""Probes, proposals, the study, worker processes and confirmation."""

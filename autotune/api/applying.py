@@ -1,0 +1,25 @@
+"""`autotune.apply`."""
+
+from __future__ import annotations
+
+import warnings
+
+from onnx import ModelProto
+
+from autotune.api.arguments import PolicySource, policy_for
+from autotune.graph.load import ModelSource, load_model
+from autotune.graph.rewrite import rewrite
+from autotune.graph.roles import Layers
+
+
+def apply(model: ModelSource, policy: PolicySource) -> ModelProto:
+    """Return the mixed-precision graph. It needs no GPU, runs nothing and so checks no budget.
+
+    Constants that do not fit their new type are clamped to its range, with a UserWarning. A result
+    over 2 GB must be saved with `onnx.save(..., save_as_external_data=True)`.
+    """
+    loaded = load_model(model)
+    mixed = rewrite(Layers(loaded), policy_for(loaded, policy)[0])
+    for message in mixed.warnings:
+        warnings.warn(message, stacklevel=2)
+    return mixed.model.to_proto()

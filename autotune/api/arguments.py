@@ -1,0 +1,135 @@
+"""Checking the arguments that several entry points share."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from autotune.backends.base import Settings
+from autotune.budget import Budget, MaxErr, Metric
+from autotune.errors import InputError
+from autotune.graph.fingerprint import fit_policy
+from autotune.graph.model import Model
+from autotune.graph.rewrite import rewrite
+from autotune.graph.weights import Extent
+from autotune.policy import Policy, ShapeRange
+from autotune.samples import Shapes, parse_profile
+from autotune.search.problem import Problem
+
+PathLike = str | os.PathLike[str]
+PolicySource = Policy | PathLike
+
+
+def settings_from(
+    device: int = 0,
+    plugins: PathLike | Iterable[PathLike] = (),
+    workspace: int | str | None = None,
+    timing_cache: PathLike | None = None,
+    others: Iterable[Path] = (),
+) -> Settings:
+    """`others` are the user's input files, which the cache must not be."""
+    if device < 0:
+        raise InputError(f"--device must be 0 or more, not {device}")
+    names = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    libraries = tuple(Path(name).absolute() for name in names)
+    for library in libraries:
+        if not library.is_file():
+            raise InputError(f"plugin {library} does not exist")
+    cache = None if timing_cache is None else Path(timing_cache).absolute()
+    if cache and (
+        cache.is_dir() or cache.resolve() in {p.resolve() for p in (*others, *libraries)}
+    ):
+        raise InputError(f"--timing-cache {cache} is a folder or an input, and it gets rewritten")
+    return Settings(device, libraries, _bytes(workspace), cache)
+
+
+def check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be more than zero, not {value}")
+
+
+def policy_for(model: Model, source: PolicySource) -> tuple[Policy, list[str]]:
+    """The policy in the model's own names, with notes on how the model has changed."""
+    if not isinstance(source, Policy | str | os.PathLike):
+        raise InputError(f"the policy must be a Policy or a path, not {type(source).__name__}")
+    return fit_policy(model, source if isinstance(source, Policy) else Policy.load(source))
+
+
+def budget_from(
+    policy: Policy | None, max_err: MaxErr | None, metric: Metric | None, tie_tol: float | None
+) -> Budget:
+    """Each argument that is given overrides its part of the policy's budget."""
+    saved = policy.budget if policy else None
+    if saved is not None:
+        if metric is None and saved.metric == "custom":
+            raise InputError(
+                "the policy was tuned with a Python function as its metric; pass it again"
+            )
+        max_err = saved.max_err if max_err is None else max_err
+        metric, tie_tol = metric or saved.metric, saved.tie_tol if tie_tol is None else tie_tol
+    if max_err is None:
+        lack = "the policy has no budget" if policy else "a budget is needed"
+        raise InputError(f"{lack}: give --max-err, such as --max-err 1e-3")
+    return Budget.parse(max_err, metric or "abs", tie_tol)
+
+
+def check_data_given(policy: Policy | None, data: object) -> None:
+    if data is None and policy and policy.tuned_on and policy.tuned_on.data == "real":
+        raise InputError(
+            "the policy was tuned on real data, so checking it needs --data "
+            "(or --data random, which says little about real error)"
+        )
+
+
+def profile_from(
+    model: Model, policy: Policy | None, *flags: Shapes | None
+) -> dict[str, ShapeRange]:
+    """`flags` are shapes, min_shapes, opt_shapes and max_shapes. They override the policy's."""
+    names = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
+    given = parse_profile(model.inputs, **dict(zip(names, flags, strict=False)))
+    saved = policy.options.profile if policy else {}
+    ends = {
+        f"{end}_shapes": {
+            name: getattr(each, end) for name, each in saved.items() if name not in given
+        }
+        or None
+        for end in ("min", "opt", "max")
+    }
+    try:
+        return {**parse_profile(model.inputs, **ends), **given}
+    except InputError as error:
+        raise InputError(f"the policy's options.profile does not fit the model: {error}") from None
+
+
+def buildable(policy: Policy, problem: Problem) -> Policy:
+    """What a build needs of `policy`, with the problem's shapes. It must fit the model."""
+    options = policy.options.model_copy(update={"profile": problem.profile})
+    core = policy.model_dump(include={"default", "operators", "layers", "barriers"})
+    policy = Policy(**core, options=options)
+    rewrite(problem.layers, policy)
+    return policy
+
+
+def input_files(model: Model | None, *given: object) -> list[Path]:
+    """The files behind whichever of `given` are paths, and the model's external data."""
+    paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+    paths += [
+        Path(each.rpartition(":")[0]) for each in given if isinstance(each, str) and ".py:" in each
+    ]
+    sources = (weight.source for weight in model.weights.values()) if model else ()
+    paths += {source.path for source in sources if isinstance(source, Extent)}
+    return [path.absolute() for path in paths if os.path.exists(path)]  # noqa: PTH110
+
+
+def _bytes(size: int | str | None) -> int | None:
+    """A bare number is in MiB, as in trtexec."""
+    if size is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([KMG])i?B?)?", str(size).strip(), re.IGNORECASE)
+    if match is None:
+        raise InputError(f"--workspace takes a size such as 512M or 2G, not {size!r}")
+    return int(float(match[1]) * 1024 ** " KMG".index((match[2] or "M").upper()))

@@ -1,0 +1,99 @@
+"""`autotune.build`."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterable
+
+from autotune.api.arguments import (
+    PathLike,
+    PolicySource,
+    budget_from,
+    buildable,
+    check_data_given,
+    check_positive,
+    input_files,
+    policy_for,
+    profile_from,
+    settings_from,
+)
+from autotune.api.result import Result
+from autotune.api.verdict import conclude
+from autotune.budget import MaxErr, Metric
+from autotune.graph.load import ModelSource, load_model
+from autotune.policy import Policy
+from autotune.samples import Data, Shapes
+from autotune.search import tasks
+from autotune.search.finals import confirm
+from autotune.search.prepare import prepare
+from autotune.search.records import Record
+from autotune.search.session import Session
+from autotune.summary import Environment
+
+log = logging.getLogger(__name__)
+
+
+def build(
+    model: ModelSource,
+    policy: PolicySource,
+    *,
+    data: Data | None = None,
+    reference: Data | None = None,
+    max_err: MaxErr | None = None,
+    metric: Metric | None = None,
+    tie_tol: float | None = None,
+    shapes: Shapes | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    backend: str = "auto",
+    build_timeout: float | None = None,
+    seed: int = 0,
+    device: int = 0,
+    workspace: int | str | None = None,
+    plugins: PathLike | Iterable[PathLike] = (),
+    timing_cache: PathLike | None = None,
+) -> Result:
+    """Build `policy` once and check it against its budget, since a rebuild may pick other kernels.
+
+    The arguments are those of `tune`. It simulates only if `backend` says so.
+
+    Raises BudgetNotMet, InputError or BackendError.
+    """
+    check_positive(build_timeout=build_timeout)
+    loaded = load_model(model)
+    saved, notes = policy_for(loaded, policy)
+    budget = budget_from(saved, max_err, metric, tie_tol)
+    check_data_given(saved, data)
+    profile = profile_from(loaded, saved, shapes, min_shapes, opt_shapes, max_shapes)
+    inputs = input_files(loaded, model, data, reference, policy)
+    settings = settings_from(device, plugins, workspace, timing_cache, inputs)
+
+    with Session(backend, settings) as session:
+        problem = prepare(
+            model, loaded, budget, data=data, reference=reference, profile=profile, seed=seed
+        )
+        record = Record(label="policy", policy=buildable(saved, problem))
+        session.take(problem)
+        session.warn(*notes, *_moved(saved, session.description.environment))
+        log.info("Building")
+        limit = build_timeout or math.inf
+        built = session.run(tasks.build, record.policy, session.scratch.path / "built", limit=limit)
+        log.info("Checking it against the budget")
+        winner = confirm(session, record, built, limit)
+        return conclude("build", session, problem, winner.record, winner, inputs)
+
+
+def _moved(policy: Policy, here: Environment) -> list[str]:
+    there = policy.tuned_on
+    runtime = f"{here.runtime} {here.version}"
+    if there is None or (there.backend, there.runtime, there.gpu) == (
+        here.backend,
+        runtime,
+        here.gpu,
+    ):
+        return []
+    was = f"with {there.runtime} on {there.gpu}" if there.gpu else "in simulation"
+    now = f"with {runtime} on {here.gpu}" if here.gpu else f"in simulation with {runtime}"
+    return [f"the policy was tuned {was}, and is built {now}; --from-policy tunes it for here"]

@@ -1,0 +1,249 @@
+"""`autotune explain`: which layers the error comes from, and why."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from autotune.api.arguments import (
+    PathLike,
+    PolicySource,
+    budget_from,
+    buildable,
+    policy_for,
+    profile_from,
+    settings_from,
+)
+from autotune.budget import Budget, MaxErr
+from autotune.errors import BackendError
+from autotune.explanation import Cause, Explanation, Finding
+from autotune.graph.load import ModelSource, load_model
+from autotune.graph.plan import make_plan
+from autotune.graph.rewrite import rewrite
+from autotune.graph.weights import FP16, limits
+from autotune.policy import Policy
+from autotune.samples import Data, Shapes
+from autotune.search import faults, probe_tasks, tasks
+from autotune.search.constraints import Constraints
+from autotune.search.cost import Costs
+from autotune.search.error_model import ErrorModel
+from autotune.search.prepare import prepare
+from autotune.search.probes import probe_groups
+from autotune.search.problem import Problem
+from autotune.search.records import Record
+from autotune.search.repair import OutOfBuilds, repair
+from autotune.search.session import Session
+from autotune.search.space import CHOICES, Point, Space
+
+log = logging.getLogger(__name__)
+
+_MOST_BUILDS = 16
+_MOST_FOLDS_PROBED = 8
+
+
+def explain(
+    model: ModelSource,
+    policy: PolicySource | None = None,
+    *,
+    data: Data | None = None,
+    reference: Data | None = None,
+    max_err: MaxErr | None = None,
+    shapes: Sequence[Shapes | None] = (),
+    backend: str = "auto",
+    seed: int = 0,
+    device: int = 0,
+    plugins: Iterable[PathLike] = (),
+) -> Explanation:
+    """Without a policy, explain plain fp16. A budget only weighs the outputs against each other."""
+    loaded = load_model(model)
+    saved, notes = policy_for(loaded, policy or Policy.uniform("fp16"))
+    limits_given = max_err is not None or saved.budget is not None
+    budget = budget_from(saved, max_err, "abs", None) if limits_given else Budget.parse(0)
+    profile = profile_from(loaded, saved, *shapes)
+    with Session(backend, settings_from(device, plugins), may_simulate=True) as session:
+        problem = prepare(
+            model, loaded, budget, data=data, reference=reference, profile=profile, seed=seed
+        )
+        session.take(problem, None)
+        session.warn(*notes)
+        return _Explainer(session, problem, buildable(saved, problem)).explain(policy is None)
+
+
+class _Explainer:
+    def __init__(self, session: Session, problem: Problem, policy: Policy) -> None:
+        self.session, self.problem, self.policy = session, problem, policy
+        self.layers = problem.layers
+        alone = [[layer.node.name] for layer in self.layers.active]
+        self.found, _ = probe_groups(session, problem, alone, lambda: False)
+        backend = session.description.environment.backend
+        self.space = Space(self.layers, alone, Constraints({}), backend, policy.options, [])
+        self.errors = ErrorModel(self.space, Costs(self.space, self.found), self.found, problem)
+        self.point = self.space.point(policy)
+        self.precisions = make_plan(self.layers, policy).precisions
+        self.builds = 0
+        limit = np.array([check.limit or 1.0 for check in problem.checks])
+        counted = np.array([not check.exact for check in problem.checks])
+        self.weights = (counted if counted.any() else 1) / limit**2
+
+    def explain(self, plain_fp16: bool) -> Explanation:
+        log.info("Building the policy")
+        record, measured = self._measure(self.policy)
+        if self.session.measures and not self.policy.options.tf32:
+            self._check_tf32(record)
+        first = self._wrong_fusions(record) + self._ties(record)
+        rounding, clamped = self._rounding(), self._clamped()
+        fatal = [finding for finding in rounding if finding.share is None]
+        rest = [finding for finding in rounding if finding.share is not None]
+        ranked = first + fatal + (clamped + rest if plain_fp16 else rest + clamped)
+        kernels = {name: kernel for kernel in measured.kernels for name in kernel.nodes}
+        for index, finding in enumerate(ranked):
+            if kernel := kernels.get(finding.layer):
+                update = {"kernel": kernel.name, "kernel_types": tuple(dict.fromkeys(kernel.types))}
+                ranked[index] = finding.model_copy(update=update)
+        if record.unstable:
+            self.session.warn(f"the engine is unstable: {record.unstable}")
+        return Explanation(
+            model=self.problem.name,
+            measured=self.session.measures,
+            environment=self.session.description.environment,
+            data=self.problem.data,
+            errors=record.errors,
+            noise_floor=self.found.noise_floor,
+            layers=tuple(ranked),
+            warnings=tuple(self.session.warnings),
+        )
+
+    def _measure(self, policy: Policy) -> tuple[Record, tasks.Measured]:
+        measured = self.session.run(tasks.measure, policy, self.session.scratch.path / "built")
+        return Record(label="policy", policy=policy).with_findings(measured.findings), measured
+
+    def _check_tf32(self, record: Record) -> None:
+        """Some runtimes use TF32 whatever they are told. The size of the error gives it away."""
+        off, on = (self.errors.prior_rms(self.point, tf32) for tf32 in (False, True))
+        found = np.array([record.rms[check.label] or 0.0 for check in self.problem.checks])
+        if ((on > 10 * off) & (found > np.sqrt(on * off)) & (found < 4 * on)).any():
+            self.errors.tf32_means = {False: True, True: True}
+            self.session.warn("the error is that of TF32, although the policy turns TF32 off")
+
+    def _finding(
+        self, layer: str, cause: Cause, detail: str, share: float | None = None
+    ) -> Finding:
+        node = self.layers.by_name[layer].node
+        precision = self.precisions.get(layer)
+        return Finding(
+            layer=layer,
+            operator=node.op_type,
+            precision=precision,
+            cause=cause,
+            detail=detail,
+            share=share,
+        )
+
+    def _rounding(self) -> list[Finding]:
+        """Layers that leave the range come first, in graph order, since the first is the cause."""
+        parts = self.errors.prior_parts(
+            self.point, self.errors.tf32_means[self.policy.options.tf32]
+        )
+        fatal = ~np.asarray(np.isfinite(parts).all(axis=(1, 2)))
+        variances = np.where(np.isfinite(parts), parts, 0).sum(axis=1) @ self.weights
+        folds = self._folds()
+        total = variances[~fatal].sum() + sum(folds.values()) or 1.0
+        findings = [
+            self._finding(
+                name, "fusion", "folding the BatchNormalization into it rounds anew", v / total
+            )
+            for name, v in folds.items()
+        ]
+        out_of_range = []
+        for g, (probe, choice) in enumerate(
+            zip(self.found.groups, self.point.choices, strict=True)
+        ):
+            name, precision = probe.layers[0], CHOICES[choice]
+            if fatal[g] and "overflow" in probe.out_of_range.values():
+                out_of_range.append(
+                    self._finding(name, "overflow", "its values pass 65504, fp16's largest")
+                )
+            elif fatal[g]:
+                out_of_range.append(self._finding(name, "underflow", "a value vanishes in fp16"))
+            elif variances[g] > 0:
+                tf32 = precision == "fp32" or precision.startswith("compensated")
+                detail = (
+                    "its operands are cut to 11 bits" if tf32 else f"it rounds to {precision[:4]}"
+                )
+                cause: Cause = "TF32" if tf32 else "rounding"
+                findings.append(self._finding(name, cause, detail, variances[g] / total))
+        return out_of_range + sorted(findings, key=lambda finding: -(finding.share or 0))
+
+    def _folds(self) -> dict[str, float]:
+        """The variance that each fold of a BatchNormalization adds, where nothing prevents it."""
+        nodes = self.layers.model.proto.graph.node
+        norms = {node.input[0] for node in nodes if node.op_type == "BatchNormalization"}
+        convs = {n.name: n.output[0] for n in nodes if n.op_type == "Conv" and n.output[0] in norms}
+        convs = {name: t for name, t in convs.items() if t not in self.policy.barriers}
+        if not self.problem.runs_on_cpu or self.policy.options.fusions == "none":
+            return {}
+        sets = [[name] for name in convs] if len(convs) <= _MOST_FOLDS_PROBED else [list(convs)]
+        found = {}
+        for names in sets:
+            kept_apart = sorted(norms - {convs[name] for name in names})
+            variance = np.array(self.session.run(probe_tasks.fold, kept_apart)) @ self.weights
+            found.update(dict.fromkeys(names, float(variance) / len(names)))
+        return {name: variance for name, variance in found.items() if 0 < variance < math.inf}
+
+    def _clamped(self) -> list[Finding]:
+        """Constants that other converters turn into infinity or zero."""
+        model = self.layers.model
+        clamped = set(rewrite(self.layers, self.policy).clamped)
+        findings = []
+        for node in model.nodes():
+            for name in clamped.intersection(node.input).intersection(model.magnitudes):
+                size = model.magnitudes[name]
+                cause: Cause = "overflow" if size > limits(FP16)[1] else "underflow"
+                detail = f"its constant {size:.3g} is outside fp16's range; autotune clamps it"
+                findings.append(self._finding(node.name, cause, detail))
+        return findings
+
+    def _ties(self, record: Record) -> list[Finding]:
+        if not record.ties and not record.tie_gap:
+            return []
+        detail = f"{record.ties} picks differ where the reference's scores tie"
+        if record.tie_gap:
+            detail = f"picks differ where the reference's scores are within {record.tie_gap:.2g}"
+        picks = {selection.picks for selection in self.problem.selections}
+        nodes = [node for node in self.layers.model.nodes() if not picks.isdisjoint(node.output)]
+        return [self._finding(node.name, "tie", detail) for node in nodes]
+
+    def _wrong_fusions(self, record: Record) -> list[Finding]:
+        if not self.session.measures or not faults.is_wrong(self.errors, self.point, record):
+            return []
+        log.info("The error is far above what rounding explains; bisecting")
+
+        def cured(_: str, point: Point) -> bool:
+            self.builds += 1
+            if self.builds > _MOST_BUILDS:
+                raise OutOfBuilds
+            try:
+                found = self._measure(self.space.policy(point))[0]
+            except BackendError:
+                return False
+            return found.sound and not faults.is_wrong(self.errors, point, found)
+
+        cure = repair(self.space, self.point, cured)
+        if cure is None:
+            self.session.warn(
+                "the error is far above what rounding explains, and no barrier cures it"
+            )
+            return []
+        names = [self.space.groups[group].name for group in cure.raised]
+        findings = [
+            self._finding(n, "fusion", "the runtime miscompiles it; fp32 cures it") for n in names
+        ]
+        return findings + [
+            self._finding(node.name, "fusion", f"a barrier at {name!r} cures a miscompiled fusion")
+            for node in self.layers.model.nodes()
+            for name in node.output
+            if name in cure.barriers
+        ]

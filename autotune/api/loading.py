@@ -1,0 +1,121 @@
+"""`autotune.load`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from autotune.api.arguments import PathLike, settings_from
+from autotune.backends import open_backend
+from autotune.backends.base import Runner
+from autotune.errors import BackendError, InputError, one_line, some
+from autotune.files import read_text, sha256_of
+from autotune.summary import Binding, Environment, Summary
+from autotune.tensors import Array, Tensors
+
+
+class Deployed:
+    """A confirmed engine, ready to call. `close` or a `with` block frees its GPU memory."""
+
+    def __init__(self, runner: Runner, summary: Summary) -> None:
+        assert summary.engine is not None
+        self._runner: Runner | None = runner
+        self._profile = summary.options.profile
+        self._inputs = {b.name: b for b in summary.engine.bindings if b.role == "input"}
+        self._outputs = [b.name for b in summary.engine.bindings if b.role == "output"]
+        self._lock = threading.Lock()
+
+    def __call__(self, inputs: Mapping[str, Any] | Any) -> Tensors:
+        """The model's outputs by name. A model with one input also takes a bare array."""
+        if not isinstance(inputs, Mapping):
+            inputs = dict(zip(self._inputs, [inputs], strict=False))
+        if set(inputs) != set(self._inputs):
+            raise InputError(f"the inputs are {some(self._inputs, 20)}, not {some(inputs, 20)}")
+        arrays = {
+            name: self._checked(binding, inputs[name]) for name, binding in self._inputs.items()
+        }
+        with self._lock:
+            if self._runner is None:
+                raise InputError("the engine has been closed")
+            outputs = self._runner.run(arrays)
+        return {name: outputs[name] for name in self._outputs}
+
+    def close(self) -> None:
+        with self._lock:
+            runner, self._runner = self._runner, None
+        if runner is not None:
+            runner.close()
+
+    def __enter__(self) -> Deployed:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _checked(self, binding: Binding, value: Any) -> Array:
+        array, dtype = np.asarray(value), np.dtype(binding.dtype)
+        converted = np.asarray(array, dtype, order="C") if array.dtype.kind in "biufV" else None
+        if converted is None or (dtype.kind in "biu" and not np.array_equal(converted, array)):
+            raise InputError(f"input {binding.name!r} must be {dtype}, and is {array.dtype}")
+        low = high = binding.shape
+        if shapes := self._profile.get(binding.name):
+            low, high = shapes.min, shapes.max
+        sizes = zip(low, array.shape, high, strict=True)
+        if array.ndim != len(low) or not all(b < 0 or a <= size <= b for a, size, b in sizes):
+            span = f"{low}" if low == high else f"{low} to {high}"
+            raise InputError(f"input {binding.name!r} was confirmed for {span}, not {array.shape}")
+        return converted
+
+
+def load(folder: PathLike, *, device: int = 0) -> Deployed:
+    """Load what `Result.save` or the command wrote, with the options that it was confirmed with.
+
+    The outputs that barriers add are hidden. A simulated result runs in simulation.
+    """
+    summary = read_summary(Path(folder, "result.json"))
+    if summary.engine is None:
+        raise InputError(f"{folder} holds no engine, because its budget was not met")
+    path = Path(folder, summary.engine.file)
+    if not path.is_file() or sha256_of(path) != summary.engine.sha256:
+        raise InputError(f"{path} is missing, or is not the file that was confirmed")
+    settings = settings_from(device, summary.plugins if summary.measured else ())
+    settings = replace(settings, prefer_rtx=summary.environment.runtime == "TensorRT-RTX")
+    backend = open_backend(summary.backend, settings)
+    try:
+        return Deployed(backend.load(path, summary.options), summary)
+    except BackendError as error:
+        raise foreign_engine(error, summary.environment, backend.environment()) from None
+
+
+def read_summary(path: Path) -> Summary:
+    try:
+        return Summary.model_validate_json(read_text(path, "result"))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            f"{path} is not a result that this autotune can read: "
+            f"{'.'.join(map(str, fault['loc']))} {one_line(fault['msg'])}"
+        ) from None
+
+
+def foreign_engine(
+    error: BackendError, there: Environment | None, here: Environment
+) -> BackendError:
+    """Explain why an engine does not load."""
+    if here.backend != "tensorrt":
+        return error
+    origin = f" It was built with {there.runtime} {there.version} on {there.gpu}." if there else ""
+    return BackendError(
+        f"the engine does not load with {here.runtime} {here.version} on {here.gpu}.{origin} An "
+        "engine only works with the TensorRT version and the kind of GPU that built it, and with "
+        f"its plugins: build it again here with `autotune build`. {error}"
+    )

@@ -1,0 +1,225 @@
+"""`autotune verify`: checking any engine, or outputs made elsewhere, against the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from autotune.api.arguments import PathLike, budget_from, profile_from, settings_from
+from autotune.api.loading import foreign_engine, read_summary
+from autotune.api.verdict import note_confirmation, summarise
+from autotune.budget import Budget, MaxErr
+from autotune.errors import BackendError, InputError, some
+from autotune.graph.load import ENGINE_SIGNATURES, load_model
+from autotune.graph.model import Model
+from autotune.policy import Options, Policy, ShapeRange
+from autotune.samples import Shapes, load_outputs, load_samples, write_golden
+from autotune.search import tasks
+from autotune.search.examine import Examination
+from autotune.search.finals import confirm
+from autotune.search.prepare import check_expected, prepare
+from autotune.search.problem import Problem
+from autotune.search.records import Record
+from autotune.search.session import Session
+from autotune.summary import Binding, Data, Environment, Summary
+from autotune.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What to check against, as the user gave it."""
+
+    model: Path | None
+    data: str | None
+    reference: str | None
+    max_err: MaxErr | None
+    metric: str | None = None
+    tie_tol: float | None = None
+    shapes: Sequence[Shapes | None] = ()
+    policy: Path | None = None
+    seed: int = 0
+
+    def problem(self, budget: Budget, model: Model, profile: dict[str, ShapeRange]) -> Problem:
+        assert self.model is not None
+        profile = {**profile, **profile_from(model, None, *self.shapes)}
+        return prepare(
+            self.model,
+            model,
+            budget,
+            data=self.data,
+            reference=self.reference,
+            profile=profile,
+            seed=self.seed,
+        )
+
+
+def verify_engine(
+    engine: Path,
+    truth: Truth,
+    *,
+    backend: str = "auto",
+    device: int = 0,
+    plugins: Iterable[PathLike] = (),
+    golden: Path | None = None,
+) -> Summary:
+    """`engine` is a TensorRT engine, a mixed-precision ONNX file, or a folder of results."""
+    engine, built_as = _locate(engine)
+    policy = Policy.load(truth.policy) if truth.policy else None
+    budget = budget_from(policy, truth.max_err, truth.metric, truth.tie_tol)
+    model = load_model(truth.model) if truth.model else None
+    if model is None and not (truth.data and truth.reference):
+        raise InputError("give --model, or saved inputs and outputs with --data and --reference")
+    options = Options(tf32=True)  # ONNX Runtime's own default
+    if known := policy or built_as:
+        options = known.options
+    settings = settings_from(device, plugins)
+    if built_as is not None:
+        settings = replace(settings, prefer_rtx=built_as.environment.runtime == "TensorRT-RTX")
+    built = tasks.Built(engine.absolute(), options)
+
+    with Session(_backend_for(engine, backend), settings) as session:
+        here = session.description.environment
+        try:
+            bindings, profile = session.run(tasks.interface, built)
+        except BackendError as error:
+            raise foreign_engine(error, built_as.environment if built_as else None, here) from None
+        profile = profile or options.profile
+        if model is None:
+            problem = _from_saved_outputs(engine, truth, budget, bindings, profile, built_as)
+        else:
+            _check_interface(model, bindings)
+            dynamic = {spec.name for spec in model.inputs if spec.dynamic}
+            problem = truth.problem(
+                budget, model, {n: r for n, r in profile.items() if n in dynamic}
+            )
+        if golden is not None:
+            _write_golden(golden, problem)
+        session.take(problem)
+        record = Record(label="given", policy=Policy(default="fp32", options=options))
+        winner = confirm(session, record, built, math.inf)
+        note_confirmation(session, winner)
+        details = {"seconds": round(session.seconds, 1), "warnings": tuple(session.warnings)}
+        return summarise("verify", problem, here, winner.record, winner, **details)
+
+
+def verify_outputs(outputs: str, truth: Truth) -> Summary:
+    """Judge outputs that other code computed from the same inputs. Needs no GPU."""
+    if truth.model is None or truth.data is None:
+        raise InputError("--outputs needs --model, and --data with the inputs that they came from")
+    policy = Policy.load(truth.policy) if truth.policy else None
+    model = load_model(truth.model)
+    budget = budget_from(policy, truth.max_err, truth.metric, truth.tie_tol)
+    problem = truth.problem(budget, model, profile_from(model, policy))
+    given = problem.given
+    found = load_outputs(
+        outputs,
+        model.outputs,
+        [problem.samples[i] for i in given],
+        like=[problem.expected[i] for i in given],
+    )
+    examination = Examination(problem)
+    for index, each in zip(given, found, strict=True):
+        examination.add(index, each)
+    record = Record(label="given", policy=Policy(default="fp32")).with_findings(
+        examination.findings()
+    )
+    elsewhere = Environment(backend="outputs", runtime="outputs made elsewhere", version="")
+    return summarise("verify", problem, elsewhere, record, None)
+
+
+def save_golden(folder: Path, truth: Truth) -> list[str]:
+    """Write inputs and expected outputs without checking anything. Returns warnings."""
+    if truth.model is None:
+        raise InputError("--save-golden needs --model")
+    model = load_model(truth.model)
+    policy = Policy.load(truth.policy) if truth.policy else None
+    problem = truth.problem(Budget.parse(0), model, profile_from(model, policy))
+    _write_golden(folder, problem)
+    return problem.warnings
+
+
+def _write_golden(folder: Path, problem: Problem) -> None:
+    given = problem.given
+    write_golden(folder, [problem.samples[i] for i in given], [problem.expected[i] for i in given])
+
+
+def _locate(engine: Path) -> tuple[Path, Summary | None]:
+    """The file, and the result that it belongs to if that lies beside it."""
+    if engine.is_dir():
+        summary = read_summary(engine / "result.json")
+        if summary.engine is None:
+            raise InputError(f"{engine} holds no engine, because its budget was not met")
+        engine = engine / summary.engine.file
+    if not engine.is_file():
+        raise InputError(f"engine {engine} does not exist")
+    with suppress(InputError):
+        summary = read_summary(engine.with_name("result.json"))
+        if summary.engine and engine.name in (summary.engine.file, "model.onnx"):
+            return engine, summary
+    return engine, None
+
+
+def _backend_for(engine: Path, asked: str) -> str:
+    with engine.open("rb") as stream:
+        head = stream.read(8)
+    if head.startswith(ENGINE_SIGNATURES):
+        if asked not in ("auto", "tensorrt"):
+            raise InputError(f"{engine} is a TensorRT engine, which --backend {asked} cannot run")
+        return "tensorrt"
+    if head[4:6] == b'{"':
+        raise InputError(
+            f"{engine} starts with JSON metadata, as Ultralytics writes; strip that first"
+        )
+    if engine.suffix != ".onnx":
+        raise InputError(
+            f"{engine} is not a TensorRT engine or an .onnx file; is it empty or damaged?"
+        )
+    load_model(engine)
+    if asked == "tensorrt":
+        raise InputError(f"{engine} is an ONNX file; `autotune build` makes an engine of it")
+    return "onnxruntime" if asked == "auto" else asked
+
+
+def _check_interface(model: Model, bindings: Sequence[Binding]) -> None:
+    extra = {b.name for b in bindings if b.role == "input"} - {spec.name for spec in model.inputs}
+    missing = {spec.name for spec in model.outputs} - {b.name for b in bindings}
+    if extra or missing:
+        names = some(sorted(extra | missing))
+        raise InputError(f"the engine was not built from this model: only one of them has {names}")
+
+
+def _from_saved_outputs(
+    engine: Path,
+    truth: Truth,
+    budget: Budget,
+    bindings: Sequence[Binding],
+    profile: dict[str, ShapeRange],
+    built_as: Summary | None,
+) -> Problem:
+    assert truth.data is not None and truth.reference is not None
+    if built_as is not None and built_as.engine is not None:
+        bindings = built_as.engine.bindings  # these tell barriers from outputs
+    inputs, outputs = (
+        [
+            TensorSpec(b.name, np.dtype(b.dtype), tuple(None if n < 0 else n for n in b.shape))
+            for b in bindings
+            if b.role == role
+        ]
+        for role in ("input", "output")
+    )
+    profile = {
+        spec.name: profile[spec.name] for spec in inputs if spec.dynamic and spec.name in profile
+    }
+    samples = load_samples(truth.data, inputs, profile)
+    expected = load_outputs(truth.reference, outputs, samples)
+    checks = budget.checks(outputs)
+    for index, each in enumerate(expected):
+        check_expected(checks, each, f"sample {index}")
+    data = Data(kind="real", samples=len(samples), held_out=0, reference="user")
+    given = list(range(len(samples)))
+    return Problem(str(engine), None, samples, expected, budget, checks, profile, data, given)

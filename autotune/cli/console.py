@@ -1,0 +1,64 @@
+"""Progress and warnings on standard error, results on standard output."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from autotune.report.page import Page
+from autotune.report.terminal import print_summary
+from autotune.summary import Summary
+
+
+def say(message: str, style: str = "") -> None:
+    """One line on standard error, whatever `message` holds."""
+    _line(Console(stderr=True), message, style)
+
+
+def _line(console: Console, message: str, style: str) -> None:
+    console.print(Page(console).text(message, style), soft_wrap=True)
+
+
+class _Display(logging.Handler):
+    def __init__(self, status: Status) -> None:
+        super().__init__()
+        self._status = status
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            _line(self._status.console, f"warning: {message}", "yellow")
+        else:
+            _line(self._status.console, message, "dim")
+        if status := getattr(record, "status", None):
+            self._status.update(Text(status))
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """A line for each step, and on a terminal a live line with the best so far."""
+    logger = logging.getLogger("autotune")
+    level = logger.level
+    with Status("Working", console=Console(stderr=True)) as status:
+        handler = _Display(status)
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+
+
+def show(summary: Summary, files: Sequence[Path], as_json: bool) -> None:
+    if not as_json:
+        print_summary(summary, files, Console())
+        return
+    print(summary.model_dump_json(indent=2))
+    say(summary.verdict)

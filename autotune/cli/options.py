@@ -1,0 +1,74 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(
+        *names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+def budget(text: str, metavar: str | None = None, *names: str) -> Any:
+    return _option("Budget", text, metavar, *names)
+
+
+def data(text: str, metavar: str | None = None, *names: str) -> Any:
+    return _option("Data and shapes", text, metavar, *names)
+
+
+def search(text: str, metavar: str | None = None, *names: str) -> Any:
+    return _option("Search", text, metavar, *names)
+
+
+def machine(text: str, metavar: str | None = None, *names: str) -> Any:
+    return _option("Back end", text, metavar, *names)
+
+
+def output(text: str, metavar: str | None = None, *names: str) -> Any:
+    return _option("Output", text, metavar, *names)
+
+
+Model = Annotated[Path, typer.Argument(help="The ONNX model.", metavar="MODEL", readable=False)]
+
+MaxErr = Annotated[
+    list[str] | None,
+    budget("The largest error: 1e-3, boxes=0.5 or 'out[:,:4]=0.5'. Repeatable.", "E"),
+]
+Metric = Annotated[str | None, budget("abs (the default), rel, rmse, cosine or top1.", "NAME")]
+TieTol = Annotated[float | None, budget("Scores this close may swap in TopK and ArgMax.", "T")]
+
+Data = Annotated[
+    str | None, data("Samples: .npz, .npy, .json, a folder, loader.py:function or random.", "PATH")
+]
+Reference = Annotated[str | None, data("Your own expected outputs for those samples.", "PATH")]
+Shapes = Annotated[str | None, data("Input shapes, as in x:1x3x224x224,y:1x8.", "SPEC")]
+MinShapes = Annotated[
+    str | None, data("The smallest shapes.", "SPEC", "--min-shapes", "--minShapes")
+]
+OptShapes = Annotated[
+    str | None, data("The shapes to time.", "SPEC", "--opt-shapes", "--optShapes")
+]
+MaxShapes = Annotated[
+    str | None, data("The largest shapes.", "SPEC", "--max-shapes", "--maxShapes")
+]
+Seed = Annotated[int, _option("Data and shapes", "Seeds random inputs and the search.", "N")]
+
+Backend = Annotated[str, machine("auto (the default), tensorrt, onnxruntime or simulate.", "NAME")]
+Device = Annotated[int, machine("The GPU's CUDA index (default 0).", "N")]
+Plugins = Annotated[list[Path] | None, machine("A plugin library. Repeatable.", "LIB", "--plugin")]
+Workspace = Annotated[str | None, machine("Caps the builder's memory, such as 2G.", "SIZE")]
+TimingCache = Annotated[Path | None, machine("Read and update this kernel cache.", "FILE")]
+BuildTimeout = Annotated[float | None, machine("The limit on one build.", "SECONDS")]
+
+Folder = Annotated[
+    Path | None,
+    output("The folder for the results (default MODEL.autotune).", "DIR", "-o", "--output"),
+]
+Triton = Annotated[Path | None, output("Also write a Triton model repository.", "DIR")]
+Json = Annotated[bool, output("Print JSON instead of a table.", None, "--json")]

@@ -1,0 +1,186 @@
+"""The commands that write an engine: `tune` and `build`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import autotune
+from autotune.api.arguments import input_files
+from autotune.backends.machine import has_gpu
+from autotune.cli import console
+from autotune.cli import options as o
+from autotune.folder import check_folder
+from autotune.report.triton import check_repository, model_name, write_repository
+
+
+def tune(
+    model: o.Model,
+    max_err: o.MaxErr = None,
+    metric: o.Metric = None,
+    tie_tol: o.TieTol = None,
+    margin: Annotated[
+        float | None, o.budget("Aim this share below the budget (default 0.2).", "SHARE")
+    ] = None,
+    data: o.Data = None,
+    reference: o.Reference = None,
+    shapes: o.Shapes = None,
+    min_shapes: o.MinShapes = None,
+    opt_shapes: o.OptShapes = None,
+    max_shapes: o.MaxShapes = None,
+    seed: o.Seed = 0,
+    trials: Annotated[int, o.search("The most builds (default 40).", "N")] = 40,
+    timeout: Annotated[float | None, o.search("The limit on the whole run.", "SECONDS")] = None,
+    pin: Annotated[
+        list[str] | None,
+        o.search("Fix layers by node name or operator type. Repeatable.", "PATTERN=PRECISION"),
+    ] = None,
+    precisions: Annotated[
+        list[str] | None, o.search("Choose only among these, such as fp16,fp32.", "LIST")
+    ] = None,
+    no_barriers: Annotated[
+        bool, o.search("Never add outputs to break a fusion.", None, "--no-barriers")
+    ] = False,
+    from_policy: Annotated[
+        Path | None, o.search("Start from this policy, and search only if it misses.", "FILE")
+    ] = None,
+    jobs: Annotated[int | None, o.search("Builds at a time (default: what fits).", "N")] = None,
+    storage: Annotated[
+        str | None, o.search("A journal file or database URL (default DIR/study.journal).", "WHERE")
+    ] = None,
+    study: Annotated[str, o.search("The study's name in the storage.", "NAME")] = "autotune",
+    backend: o.Backend = "auto",
+    device: o.Device = 0,
+    plugins: o.Plugins = None,
+    workspace: o.Workspace = None,
+    timing_cache: o.TimingCache = None,
+    build_timeout: o.BuildTimeout = None,
+    output: o.Folder = None,
+    triton: o.Triton = None,
+    json: o.Json = False,
+) -> None:
+    """Search for the fastest engine within the budget. `autotune MODEL` does the same."""
+    folder = _folder(model, output)
+    inputs = input_files(None, model, data, reference, from_policy)
+
+    def run() -> autotune.Result:
+        return autotune.tune(
+            model,
+            max_err or None,
+            data=data,
+            reference=reference,
+            metric=metric,
+            tie_tol=tie_tol,
+            margin=margin,
+            shapes=shapes,
+            min_shapes=min_shapes,
+            opt_shapes=opt_shapes,
+            max_shapes=max_shapes,
+            pin=pin,
+            precisions=precisions or None,
+            barriers=not no_barriers,
+            from_policy=from_policy,
+            backend=backend,
+            trials=trials,
+            timeout=timeout,
+            build_timeout=build_timeout,
+            seed=seed,
+            jobs=jobs,
+            device=device,
+            workspace=workspace,
+            plugins=plugins or (),
+            timing_cache=timing_cache,
+            storage=storage or folder / "study.journal",
+            study=study,
+        )
+
+    _produce(run, model, backend, folder, inputs, triton, json)
+
+
+def build(
+    model: o.Model,
+    policy: Annotated[Path, typer.Option(help="The policy to build.", metavar="FILE")],
+    max_err: o.MaxErr = None,
+    metric: o.Metric = None,
+    tie_tol: o.TieTol = None,
+    data: o.Data = None,
+    reference: o.Reference = None,
+    shapes: o.Shapes = None,
+    min_shapes: o.MinShapes = None,
+    opt_shapes: o.OptShapes = None,
+    max_shapes: o.MaxShapes = None,
+    seed: o.Seed = 0,
+    backend: o.Backend = "auto",
+    device: o.Device = 0,
+    plugins: o.Plugins = None,
+    workspace: o.Workspace = None,
+    timing_cache: o.TimingCache = None,
+    build_timeout: o.BuildTimeout = None,
+    output: o.Folder = None,
+    triton: o.Triton = None,
+    json: o.Json = False,
+) -> None:
+    """Build a saved policy once, with no search, and check it against its budget."""
+    folder = _folder(model, output)
+    in_place = policy.resolve() == (folder / "policy.json").resolve()
+    inputs = input_files(None, model, data, reference, None if in_place else policy)
+
+    def run() -> autotune.Result:
+        return autotune.build(
+            model,
+            policy,
+            data=data,
+            reference=reference,
+            max_err=max_err or None,
+            metric=metric,
+            tie_tol=tie_tol,
+            shapes=shapes,
+            min_shapes=min_shapes,
+            opt_shapes=opt_shapes,
+            max_shapes=max_shapes,
+            backend=backend,
+            build_timeout=build_timeout,
+            seed=seed,
+            device=device,
+            workspace=workspace,
+            plugins=plugins or (),
+            timing_cache=timing_cache,
+        )
+
+    _produce(run, model, backend, folder, inputs, triton, json)
+
+
+def _folder(model: Path, output: Path | None) -> Path:
+    return output or Path(f"{model.stem}.autotune")
+
+
+def _produce(
+    run: Callable[[], autotune.Result],
+    model: Path,
+    backend: str,
+    folder: Path,
+    inputs: list[Path],
+    triton: Path | None,
+    as_json: bool,
+) -> None:
+    check_folder(folder, inputs)
+    name = model_name(model.stem)
+    if triton is not None:
+        if backend == "simulate" or (backend == "auto" and not has_gpu()):
+            raise autotune.InputError("--triton needs an engine, and a simulated run builds none")
+        check_repository(triton, name, inputs)
+    with console.progress():
+        try:
+            result = run()
+        except autotune.BudgetNotMet as miss:
+            result = miss.result
+    files, summary = result.save(folder), result._summary
+    if triton is not None and summary.engine is not None:
+        for note in write_repository(summary, folder / summary.engine.file, triton, name):
+            console.say(note)
+        files.append(triton / name)
+    console.show(summary, files, as_json)
+    raise typer.Exit(0 if result.met else 1)

@@ -1,0 +1,34 @@
+"""The output of `explain`."""
+
+from __future__ import annotations
+
+from rich.console import Console
+
+from autotune.explanation import Explanation
+from autotune.report.page import Page
+
+
+def print_explanation(found: Explanation, top: int, console: Console) -> None:
+    page = Page(console)
+    how = f"on {found.environment.gpu}" if found.measured else "simulated"
+    inputs = ", on random inputs" if found.data.kind == "random" else ""
+    page.say(f"Error by output ({how}{inputs})", "bold")
+    for label, error in found.errors.items():
+        figure = "NaN, infinite or misshapen" if error is None else f"{error:.3g}"
+        floor = found.noise_floor.get(label)
+        noise = "" if floor is None else f" (fp32 noise floor about {floor:.2g})"
+        page.say(f"{label}: {figure}{noise}", indent=2)
+    page.gap()
+    if not found.layers:
+        page.say("No layer adds more than fp32's own rounding.")
+        return
+    page.say("Layers by their share of the error (shares are simulated)", "bold")
+    for rank, layer in enumerate(found.layers[:top], 1):
+        share = "" if layer.share is None else f"{layer.share:.1%}, "
+        kind = ", ".join(filter(None, (layer.operator, layer.precision)))
+        page.verbatim(f"{rank:3}. {layer.layer} ({kind})")
+        page.say(f"{share}{layer.cause}: {layer.detail}", indent=5)
+        if layer.kernel is not None:
+            page.say(f"kernel {layer.kernel}, reading {', '.join(layer.kernel_types)}", "dim", 5)
+    if len(found.layers) > top:
+        page.say(f"and {len(found.layers) - top} more; see --top or --json", indent=5)

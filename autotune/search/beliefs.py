@@ -1,0 +1,159 @@
+"""What the trials so far say: which are trustworthy, which is best, and what to try next."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from autotune.policy import Policy
+from autotune.search import faults
+from autotune.search.cost import Costs
+from autotune.search.error_model import ErrorModel
+from autotune.search.problem import Problem
+from autotune.search.propose import Proposer, Situation
+from autotune.search.records import Record
+from autotune.search.sensitivity import Sensitivity
+from autotune.search.space import CHOICES, STOCK, Point, Space, as_array
+from autotune.search.time_model import TimeModel
+
+DEFAULT_MARGIN = 0.2
+
+_MOST_LUCK = 1.15
+
+
+class Beliefs:
+    """The default margin spares the stock policies: nothing picked them for a lucky error."""
+
+    def __init__(
+        self, space: Space, sensitivity: Sensitivity, problem: Problem, margin: float | None
+    ) -> None:
+        self.space, self.sensitivity, self.checks = space, sensitivity, problem.checks
+        costs = Costs(space, sensitivity)
+        self.times = TimeModel(space, costs)
+        self.errors = ErrorModel(space, costs, sensitivity, problem)
+        self.aim = 1 - (DEFAULT_MARGIN if margin is None else margin)
+        self._spare_stock = margin is None
+        self._smoothing = self.aim < 1 and problem.budget.metric_name in ("abs", "rel")
+        self.errors.most_luck = math.log(_MOST_LUCK) if self._smoothing else math.inf
+        self.overruled: dict[str, Record] = {}
+        """Finalists that failed confirmation, with what it found."""
+        self.barriers: tuple[str, ...] = ()
+        self.miscompiled = np.zeros_like(space.allowed)
+        self.dropped: faults.Dropped = {}
+        self.trials: list[faults.Trial] = []
+        self._known: dict[str, tuple[Point, bool]] = {}
+        self._fitted: object = None
+
+    def update(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if record.key not in self._known:
+                policy = record.policy
+                self._known[record.key] = self.space.point(policy), self.space.permits(policy)
+        self.trials = [(self._known[r.key][0], self._worse(r)) for r in records]
+        meaning = faults.tf32_meaning(self.errors, self.trials)
+        self.times.tf32_means = self.errors.tf32_means = meaning
+        self.dropped = faults.dropped_choices(self.errors, self.trials)
+
+    def point(self, record: Record) -> Point:
+        return self._known[record.key][0]
+
+    def candidates(self) -> list[Record]:
+        """What keeps to the constraints and uses nothing that has proved unstable."""
+        unstable = {use: why for use, why in self.dropped.items() if why in (faults.UNSTABLE, None)}
+        mask, groups = faults.dropped_mask(self.space, unstable), np.arange(len(self.space.groups))
+        return [
+            record
+            for point, record in self.trials
+            if record.sound
+            and self._known[record.key][1]
+            and not mask[groups, as_array([point])[0]].any()
+        ]
+
+    def passing(self) -> list[Record]:
+        """Best first: those that meet the aim by speed, then those only within budget by error."""
+        within = [
+            record
+            for record in self.candidates()
+            if record.used(self.checks) <= 1 and record.key not in self.overruled
+        ]
+        return sorted(
+            within,
+            key=lambda r: (0, r.cost or 0) if self.meets_aim(r) else (1, r.used(self.checks)),
+        )
+
+    def meets_aim(self, record: Record) -> bool:
+        used = record.used(self.checks)
+        if record.label == "saved policy" or (self._spare_stock and record.label in STOCK):
+            return used <= 1
+        return used <= self.aim and self._typical_use(record) <= self.aim * _MOST_LUCK
+
+    def best(self) -> Record | None:
+        return next((record for record in self.passing()[:1] if self.meets_aim(record)), None)
+
+    def is_wrong(self, record: Record) -> bool:
+        return faults.is_wrong(self.errors, self.point(record), record)
+
+    def should_pass(self, point: Point) -> bool:
+        """Whether rounding alone would leave `point` within the aim."""
+        self._fit()
+        rng = np.random.default_rng(0)
+        self.errors.draw(0, rng)
+        return bool(self.errors.excess(as_array([point]), point.options.tf32, rng)[0, 0] <= 0.3)
+
+    def propose(
+        self, running: Sequence[Policy], is_new: Callable[[Point], bool], seed: int
+    ) -> tuple[str, Point] | None:
+        self._fit()
+        best = self.best()
+        means = self.errors.tf32_means
+        now = Situation(
+            [(point, record) for point, record in self.trials if record.failure is None],
+            self.point(best) if best else None,
+            [self.space.point(policy) for policy in running],
+            self.allowed(),
+            means[True] != means[False],
+            self.barriers,
+        )
+        rng = np.random.default_rng([seed, len(self.trials), len(running)])
+        return Proposer(self.space, self.times, self.errors).propose(now, is_new, rng)
+
+    def allowed(self) -> np.ndarray:
+        """By group and choice. Each restriction gives way where it would leave a group nothing."""
+        allowed = self.space.allowed
+        needless_bf16 = np.zeros_like(allowed)
+        fp16, bf16 = CHOICES.index("fp16"), CHOICES.index("bf16")
+        needless_bf16[:, bf16] = allowed[:, fp16] & self.errors.usable[:, fp16]
+        dropped = faults.dropped_mask(self.space, self.dropped)
+        for mask in (~self.errors.usable, dropped, self.miscompiled, needless_bf16):
+            narrower = allowed & ~mask
+            allowed = np.where(narrower.any(axis=1, keepdims=True), narrower, allowed)
+        return allowed
+
+    def _worse(self, record: Record) -> Record:
+        return self.overruled.get(record.key, record)
+
+    def _fit(self) -> None:
+        state = len(self.trials), len(self.overruled), self.aim
+        if state != self._fitted:
+            self._fitted = state
+            ran = [(p, r) for p, r in self.trials if r.failure is None]
+            self.times.fit(ran)
+            self.errors.fit([(p, r) for p, r in ran if r.sound and not self.is_wrong(r)], self.aim)
+
+    def _typical_use(self, record: Record) -> float:
+        """The share of the budget that an engine with this RMS usually takes.
+
+        A largest error is partly luck, and a search that trusted it would select for luck.
+        """
+        uses = [0.0]
+        for check, smooth in zip(self.checks, self.errors.smooth, strict=True):
+            own = record.rms.get(check.label)
+            if not (self._smoothing and smooth and own and check.limit):
+                continue
+            pairs = [(r.errors.get(check.label), r.rms.get(check.label)) for _, r in self.trials]
+            crests = [e / rms for e, rms in pairs if e and rms and 0.5 < rms / own < 2]
+            uses.append(own * statistics.median(crests or [0.0]) / check.limit)
+        return max(uses)

@@ -1,0 +1,73 @@
+"""The user's limits on what the search may choose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from autotune.errors import InputError, some
+from autotune.graph.forms import FORMS, form_for
+from autotune.graph.roles import Layers
+from autotune.policy import Precision
+
+Pins = str | Iterable[str] | Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Constraints:
+    pins: dict[str, Precision]
+    """By layer name."""
+    precisions: tuple[Precision, ...] | None = None
+    barriers: bool = True
+
+
+def parse_constraints(
+    layers: Layers, pin: Pins | None, precisions: str | Iterable[str] | None, barriers: bool
+) -> Constraints:
+    """A later pin wins over an earlier one."""
+    pins: dict[str, Precision] = {}
+    for pattern, name in _pairs(pin or ()):
+        precision = _precision(name, "--pin")
+        matches = [
+            layer
+            for layer in layers.by_name.values()
+            if pattern in (layer.node.name, layer.node.op_type)
+            or fnmatchcase(layer.node.name, pattern)
+            or fnmatchcase(layer.node.op_type, pattern)
+        ]
+        if not matches:
+            types = sorted({layer.node.op_type for layer in layers.active})
+            raise InputError(
+                f"--pin {pattern!r} matches no node name or operator type; "
+                f"this model's operators include {some(types, 12)}"
+            )
+        given = {la.node.name: form_for(layers, la, precision) for la in matches if la.slots}
+        if precision != "fp32" and precision not in given.values():
+            raise InputError(f"--pin {pattern!r} matches no layer that can run in {precision}")
+        pins.update(given)
+    allowed = None
+    if precisions is not None:
+        lists = [precisions] if isinstance(precisions, str) else precisions
+        names = [name for each in lists for name in each.split(",") if name.strip()]
+        allowed = tuple(dict.fromkeys(_precision(name, "--precisions") for name in names))
+        if not allowed:
+            raise InputError("--precisions needs at least one precision")
+    return Constraints(pins, allowed, barriers)
+
+
+def _pairs(pin: Pins) -> Iterable[tuple[str, str]]:
+    if isinstance(pin, Mapping):
+        yield from pin.items()
+        return
+    for text in [pin] if isinstance(pin, str) else pin:
+        pattern, _, name = text.rpartition("=")
+        if not pattern:
+            raise InputError(f"--pin takes PATTERN=PRECISION, such as Softmax=fp32, not {text!r}")
+        yield pattern, name
+
+
+def _precision(name: str, flag: str) -> Precision:
+    if (name := name.strip().lower()) not in FORMS:
+        raise InputError(f"{flag}: unknown precision {name!r}; use {some(FORMS, len(FORMS))}")
+    return name

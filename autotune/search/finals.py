@@ -1,0 +1,165 @@
+"""Confirmation: finalists are timed in turn, and the fastest must hold up in a fresh process."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+
+from autotune.errors import BackendError, DiskError
+from autotune.search import tasks
+from autotune.search.propose import TIMING_NOISE
+from autotune.search.records import Record
+from autotune.search.session import Session
+from autotune.search.space import STOCK
+from autotune.search.tuner import FINALISTS, Tuner
+
+log = logging.getLogger(__name__)
+
+_BARRIER_GAIN = 0.05
+_REPEAT_SECONDS = 60.0
+_SHORTEST_REPEAT_SECONDS = 2.0
+_MOST_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Winner:
+    record: Record
+    built: tasks.Built
+    confirmed: tasks.Confirmed
+
+
+def confirm(session: Session, record: Record, built: tasks.Built, limit: float) -> Winner:
+    """Check the very file, on every sample. The caller judges the result."""
+    session.fresh_worker()
+    seconds = min(_REPEAT_SECONDS, max(session.seconds_left / 2, _SHORTEST_REPEAT_SECONDS))
+    confirmed: tasks.Confirmed = session.run(tasks.confirm, built, seconds, limit=limit + seconds)
+    record = record.with_findings(confirmed.findings).with_timing(confirmed.timing)
+    return Winner(record, built, confirmed)
+
+
+class Finals:
+    def __init__(self, tuner: Tuner) -> None:
+        self.tuner, self.session, self.trials = tuner, tuner.session, tuner.trials
+        self.timings: dict[str, tasks.Timing] = {}
+
+    def run(self) -> Winner | None:
+        """Search and confirm. When finalists fail, aim lower and search on."""
+        tuner, beliefs = self.tuner, self.tuner.beliefs
+        jobs, rounds = self.session.pool.size, 0
+        while True:
+            if rounds < _MOST_ROUNDS:
+                self.session.pool.size = jobs
+                tuner.search()
+            else:
+                beliefs.aim = 0.0  # only the most accurate are left to hope for
+            rounds += 1
+            finalists = self._finalists()
+            if not finalists:
+                return None
+            for record in self._by_speed(finalists):
+                if record.key in {r.key for r in self._finalists()} and (won := self._try(record)):
+                    return won
+
+    def closest(self) -> tuple[Record, Winner | None]:
+        """For a miss: the most accurate candidate, checked on every sample if there is time."""
+        beliefs, checks = self.tuner.beliefs, self.tuner.problem.checks
+        records = beliefs.candidates() or [r for _, r in beliefs.trials if r.failure is None]
+        if not records:
+            if self.session.interrupted:
+                raise KeyboardInterrupt
+            failures = [r.failure for _, r in beliefs.trials]
+            cause = failures[-1] if failures else f"the search stopped because {self.tuner.stopped}"
+            raise BackendError(f"no build succeeded: {cause}")
+        record = min(records, key=lambda r: (not r.sound, sorted(r.shares(checks), reverse=True)))
+        if not record.sound or record.key in beliefs.overruled or self._hurried():
+            return record, None
+        try:
+            winner = confirm(self.session, record, self._built(record), self.trials.limit)
+        except DiskError:
+            raise
+        except BackendError:
+            return record, None
+        still_misses = winner.record.used(checks) > 1
+        return (winner.record, winner) if still_misses else (record, None)
+
+    def _hurried(self) -> bool:
+        session = self.session
+        return session.interrupted or session.seconds_left < 3 * self.trials.typical_seconds
+
+    def _finalists(self) -> list[Record]:
+        beliefs = self.tuner.beliefs
+        passing = beliefs.passing()
+        on_aim = [record for record in passing if beliefs.meets_aim(record)]
+        count = FINALISTS if self.session.measures and not self._hurried() else 1
+        near = [r for r in on_aim[:count] if (r.cost or 0) <= 1.15 * (on_aim[0].cost or 0)]
+        plain = [r for r in on_aim if not r.policy.barriers][:1]
+        return list({record.key: record for record in near + plain or passing[:1]}.values())
+
+    def _by_speed(self, finalists: list[Record]) -> list[Record]:
+        """Within timing noise the simpler policy wins, and a barrier must earn its place."""
+        if self.session.measures:
+            self._time_in_turn(finalists)
+        timed = all(record.key in self.timings for record in finalists)
+
+        def time(record: Record) -> float:
+            value = self.timings[record.key].median if timed else record.cost or 0.0
+            return value / (1 - _BARRIER_GAIN) if record.policy.barriers else value
+
+        near = min(map(time, finalists)) * (1 + TIMING_NOISE * self.session.measures)
+        return sorted(finalists, key=lambda r: (max(time(r), near), _complexity(r)))
+
+    def _time_in_turn(self, finalists: list[Record]) -> None:
+        stock = [r for r in self.trials.records if r.label in STOCK and r.key in self.trials.built]
+        try:
+            engines = {r.key: self._built(r) for r in finalists + [r for r in stock if r.sound]}
+            if len(engines) < 2 or self.session.interrupted or self.session.seconds_left < 0:
+                return
+            log.info("Timing %d engines in turn", len(engines))
+            self.session.fresh_worker()
+            limit = self.trials.limit * len(engines)
+            found = self.session.run(tasks.time_in_turn, list(engines.values()), limit=limit)
+        except DiskError:
+            raise
+        except BackendError as error:
+            self.session.warn(f"the finalists could not be timed in turn: {error}")
+            return
+        self.session.check_gpu_is_free()
+        self.timings.update(zip(engines, found, strict=True))
+        if self.trials.baseline in engines:
+            self.trials.note_baseline(self.timings[self.trials.baseline].median)
+
+    def _built(self, record: Record) -> tasks.Built:
+        """A trial from an earlier run or another machine has no files here."""
+        trials = self.trials
+        if record.key not in trials.built:
+            arguments = record.policy, trials.folder(record.key)
+            trials.built[record.key] = self.session.run(tasks.build, *arguments, limit=trials.limit)
+        return trials.built[record.key]
+
+    def _try(self, record: Record) -> Winner | None:
+        beliefs, checks = self.tuner.beliefs, self.tuner.problem.checks
+        log.info("Confirming trial %d", record.number)
+        try:
+            winner = confirm(self.session, record, self._built(record), self.trials.limit)
+            found = winner.record
+        except DiskError:
+            raise
+        except BackendError as error:
+            found = record.model_copy(update={"failure": f"in confirmation, {error}"})
+        else:
+            if found.used(checks) <= 1:
+                timed = found.with_timing(self.timings.get(record.key))
+                return Winner(timed, winner.built, winner.confirmed)
+        reason = found.failure or found.unstable or found.fault or "it is over the budget"
+        log.info("Trial %d failed confirmation: %s", record.number, reason)
+        if found.sound and found.fault is None:  # the held-out samples are harder
+            beliefs.aim = min(beliefs.aim, 0.95 * record.used(checks) / found.used(checks)) or 1e-3
+        beliefs.overruled[record.key] = found
+        beliefs.update(self.trials.records)
+        return None
+
+
+def _complexity(record: Record) -> tuple[int, ...]:
+    policy = record.policy
+    options = policy.options.model_dump(exclude_defaults=True, exclude={"profile", "tf32"})
+    return len(policy.barriers), len(policy.layers) + len(policy.operators), len(options)

@@ -1,0 +1,107 @@
+"""Finding a wrong fusion by bisection, and curing it with barriers or by raising its region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from autotune.graph.forms import FORMS
+from autotune.search.space import CHOICES, Point, Space
+
+T = TypeVar("T")
+
+Trial = Callable[[str, Point], bool]
+"""Builds a point under a label, and says whether the fault is gone."""
+
+
+class OutOfBuilds(Exception):
+    """Raised by a Trial when the run can afford no more."""
+
+
+@dataclass(frozen=True)
+class Cure:
+    barriers: tuple[str, ...] = ()
+    raised: tuple[int, ...] = ()
+    """The groups that must leave the choice that they had."""
+
+
+def repair(space: Space, wrong: Point, cured: Trial) -> Cure | None:
+    """A cure without barriers is preferred, since a barrier is an output for callers to bind."""
+    fp32 = CHOICES.index("fp32")
+    raisable = [g for g, c in enumerate(wrong.choices) if c != fp32 and space.allowed[g, fp32]]
+
+    def with_barriers(tensors: Sequence[str]) -> bool:
+        return cured("barriers", replace(wrong, barriers=(*wrong.barriers, *tensors)))
+
+    def with_raised(groups: Sequence[int]) -> bool:
+        raised = set(groups)
+        choices = tuple(fp32 if g in raised else c for g, c in enumerate(wrong.choices))
+        return cured("raised region", replace(wrong, choices=choices))
+
+    cure = None
+    try:
+        sites = barrier_sites(space, wrong) if space.constraints.barriers else []
+        if sites and with_barriers(sites):
+            cure = Cure(barriers=tuple(fewest(sites, with_barriers)))
+            region = [g for g in raisable if _touches(space, g, cure.barriers)]
+            if region and with_raised(region):
+                cure = Cure(raised=tuple(region))
+        elif raisable and with_raised(raisable):
+            cure = Cure(raised=tuple(fewest(raisable, with_raised)))
+    except OutOfBuilds:
+        pass
+    return cure
+
+
+def fewest(items: Sequence[T], enough: Callable[[Sequence[T]], bool]) -> list[T]:
+    """A subset that is `enough` and has no spare member, given that all of `items` are.
+
+    This is QuickXplain, which needs about 2k log(n/k) tests to find k of n. If builds run out, it
+    returns the smallest subset that was seen to be enough.
+    """
+    smallest = list(items)
+
+    def test(subset: list[T]) -> bool:
+        nonlocal smallest
+        chosen = set(subset)
+        ordered = [item for item in items if item in chosen]
+        if (passed := enough(ordered)) and len(ordered) < len(smallest):
+            smallest = ordered
+        return passed
+
+    def search(kept: list[T], rest: list[T], kept_grew: bool) -> list[T]:
+        if kept_grew and test(kept):
+            return []
+        if len(rest) == 1:
+            return rest
+        first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        from_second = search(kept + first, second, True)
+        return search(kept + from_second, first, bool(from_second)) + from_second
+
+    with suppress(OutOfBuilds):
+        test(search([], list(items), False))
+    return smallest
+
+
+def barrier_sites(space: Space, point: Point) -> list[str]:
+    """Where kernels may fuse: after each product and group, and at each upcast before a product."""
+    graph = space.layers.model.proto.graph
+    order = {name: i for i, node in enumerate(graph.node) for name in node.output}
+    sites: set[str] = set()
+    for group, choice in zip(space.groups, point.choices, strict=True):
+        for layer in group.layers:
+            if layer.is_product or layer is group.layers[-1]:
+                sites.update(layer.float_outputs)
+            if layer.is_product and any(k.widened for k in FORMS[CHOICES[choice]].kernels):
+                sites.update(
+                    name for name in layer.float_inputs[:2] if name in space.layers.varying
+                )
+    sites -= {*space.layers.boundary, *point.barriers}
+    return sorted(sites.intersection(order), key=lambda name: (order[name], name))
+
+
+def _touches(space: Space, group: int, tensors: Sequence[str]) -> bool:
+    layers = space.groups[group].layers
+    return any(name in tensors for la in layers for name in (*la.float_inputs, *la.float_outputs))

@@ -1,0 +1,182 @@
+"""The resources of one run: scratch space, worker processes, a back end and a clock."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import psutil
+
+from autotune import backends
+from autotune.backends import machine
+from autotune.backends.base import Settings
+from autotune.errors import DiskError, InputError, one_line
+from autotune.search import tasks, wire
+from autotune.search.bench import Bench
+from autotune.search.pool import Pool, Task
+from autotune.search.problem import Problem
+from autotune.search.scratch import Scratch
+
+log = logging.getLogger(__name__)
+
+_MOST_JOBS = 6
+_WEIGHT_COPIES = 6  # that a worker holds while it rewrites, parses and builds
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Session:
+    def __init__(
+        self,
+        backend: str,
+        settings: Settings,
+        *,
+        may_simulate: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        backends.check_name(backend)
+        self.started = time.monotonic()
+        self.deadline = self.started + (math.inf if timeout is None else timeout)
+        self.interrupted = False
+        self.warnings: list[str] = []
+        self.scratch = Scratch()
+        self.pool = Pool(self.scratch.path)
+        self.settings = replace(
+            settings, cache=settings.cache or self.scratch.path / "kernels.cache"
+        )
+        self._opener = partial(
+            backends.open_backend, backend, self.settings, may_simulate=may_simulate
+        )
+        self._description: tasks.Description | None = None
+        self.pool.setup = Bench.set_up, (self._opener, None, 0)
+        self._describing = self.pool.submit(Task(tasks.describe, limit=300))
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.pool.close()
+        self.scratch.close()
+        if isinstance(error, OSError):
+            raise DiskError(
+                f"cannot use {error.filename or 'the disk'}: {error.strerror}"
+            ) from error
+
+    @property
+    def description(self) -> tasks.Description:
+        """The back end starts up in a worker while the caller prepares the problem."""
+        if self._description is None:
+            while self.pool.busy:
+                self.pool.poll()
+            self._description = self._describing.result()
+            self._announce()
+        assert self._description is not None
+        return self._description
+
+    @property
+    def measures(self) -> bool:
+        return self.description.environment.backend != "simulate"
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def warn(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
+                log.warning("%s", message)
+
+    def take(self, problem: Problem, jobs: int | None = 1) -> None:
+        """Hand the problem to the workers. With `jobs` None, their number suits the machine."""
+        if not self.measures and not problem.runs_on_cpu:
+            raise InputError("ONNX Runtime cannot run this model, so it cannot be simulated")
+        self.warn(*problem.warnings)
+        self.pool.size = jobs or self._jobs(problem)
+        self.pool.start_workers()
+        model = problem.model and problem.model.stored_in(self.scratch.path / "weights")
+        try:
+            shared = wire.share(replace(problem, model=model), self.scratch.path / "samples")
+        except (TypeError, AttributeError, RuntimeError, wire.PicklingError) as error:
+            raise InputError(f"the metric cannot be sent to a worker: {one_line(error)}") from None
+        self.pool.setup = Bench.set_up, (self._opener, shared, max(1, cores() // self.pool.size))
+
+    def run(self, function: Callable[..., Any], *arguments: Any, limit: float = math.inf) -> Any:
+        task = Task(function, arguments, limit)
+        self.pool.run([task])
+        return task.result()
+
+    def fresh_worker(self) -> None:
+        self.pool.close()
+        self.pool.size = 1
+
+    def check_gpu_is_free(self) -> None:
+        """Call it while exactly one worker has started CUDA."""
+        gpu = self.description.gpu_id
+        if gpu is not None and machine.gpu_processes(gpu) > 1:
+            self.warn("another process is using the GPU, so latencies may be too high and uneven")
+
+    @contextmanager
+    def graceful_signals(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM sets `interrupted`; the second raises KeyboardInterrupt."""
+
+        def handle(*_: object) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupted = True
+
+        previous = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not None:  # else it could not be put back
+                    previous[number] = signal.signal(number, handle)
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _announce(self) -> None:
+        where = self.description.environment
+        if not self.measures:
+            self.warn("this run is SIMULATED on the CPU: no GPU is used and nothing is timed")
+            return
+        log.info("Using %s %s on %s", where.runtime, where.version, where.gpu)
+        if where.runtime == "TensorRT" and tuple(map(int, where.version.split(".")[:2])) < (10, 12):
+            self.warn(
+                f"strong typing is incomplete in TensorRT {where.version}; 10.12 completes it"
+            )
+        if where.tf32_override is not None:
+            self.warn(
+                "NVIDIA_TF32_OVERRIDE is set; the engine needs the same value wherever it runs"
+            )
+        self.check_gpu_is_free()
+
+    def _jobs(self, problem: Problem) -> int:
+        found = self.description
+        if found.gpu_id is None or found.builds_use_gpu:
+            return 1
+        weights = problem.model.nbytes if problem.model else 0
+        on_host = found.resident_bytes + _WEIGHT_COPIES * weights
+        on_gpu = 2**30 + 3 * weights
+        free = psutil.virtual_memory().available
+        if machine.shares_memory():
+            fit = free // (on_host + on_gpu)
+        else:
+            fit = min(free // on_host, (machine.free_gpu_bytes(found.gpu_id) or 0) // on_gpu)
+        return int(max(1, min(_MOST_JOBS, cores() // 2, fit * 3 // 4)))

@@ -1,0 +1,211 @@
+"""The policies that the search can choose among, as one choice for each group of layers."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.graph.forms import FORMS, form_for
+from autotune.graph.groups import group, has_weights
+from autotune.graph.roles import Layer, Layers, Role
+from autotune.graph.weights import FP16, FP32
+from autotune.policy import Options, Policy, Precision
+from autotune.search.constraints import Constraints
+from autotune.tensors import Array
+
+CHOICES: tuple[Precision, ...] = tuple(FORMS)
+PLAIN: tuple[Precision, ...] = ("fp16", "bf16", "fp32")
+STOCK = ("fp16", "fp32+tf32", "fp32")
+"""The labels of the whole-model policies that any converter offers."""
+
+# The forms that can win on each back end; the last is the one tried on the whole model.
+_FORMS_BY_BACKEND: dict[str, tuple[Precision, ...]] = {
+    "tensorrt": (
+        "fp16_acc32",
+        "compensated_weights_acc32",
+        "compensated_input_acc32",
+        "compensated_fp16",
+        "compensated_acc32",
+    ),
+    "onnxruntime": (
+        "compensated_weights",
+        "compensated_input",
+        "compensated_fp16",
+        "compensated_concat",
+    ),
+}
+
+NEEDS_TF32 = np.array([any(k.data_type == FP32 for k in FORMS[c].kernels) for c in CHOICES])
+"""Without TF32 these forms are only a slower fp32."""
+
+
+@dataclass(frozen=True)
+class Point:
+    choices: tuple[int, ...]
+    options: Options
+    barriers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Group:
+    layers: tuple[Layer, ...]
+    kind: str
+    """`weighted` for a product with a weight, `attention` for other products, or `pointwise`."""
+
+    @property
+    def lead(self) -> Layer:
+        return self.layers[0]
+
+    @property
+    def name(self) -> str:
+        return self.lead.node.name
+
+    @property
+    def operator(self) -> str:
+        return self.lead.node.op_type
+
+
+def first_groups(layers: Layers, constraints: Constraints) -> list[list[str]]:
+    """A pinned layer stands alone."""
+    groups = []
+    for names in group(layers):
+        groups += [[name] for name in names if name in constraints.pins]
+        groups += [free] if (free := [n for n in names if n not in constraints.pins]) else []
+    return groups
+
+
+class Space:
+    def __init__(
+        self,
+        layers: Layers,
+        groups: Iterable[Sequence[str]],
+        constraints: Constraints,
+        backend: str,
+        base: Options,
+        alternatives: Sequence[dict[str, Any]],
+    ) -> None:
+        self.layers, self.constraints, self.backend = layers, constraints, backend
+        self.groups = [_group(layers, names) for names in groups]
+        self.base = base
+        convolves = any(g.operator.startswith("Conv") for g in self.groups)
+        self.alternatives = [each for each in alternatives if convolves or "layout" not in each]
+        self.offered = constraints.precisions or (*PLAIN, *_FORMS_BY_BACKEND.get(backend, ()))
+        self.allowed = np.zeros((len(self.groups), len(CHOICES)), bool)
+        for row, each in zip(self.allowed, self.groups, strict=True):
+            pin = constraints.pins.get(each.name)
+            for asked in [pin] if pin else self.offered:
+                row[CHOICES.index(self._given(each, asked))] = True
+        self.is_product = np.array([g.kind != "pointwise" for g in self.groups], bool)
+
+    def policy(self, point: Point) -> Policy:
+        """The shortest way to write `point`. Points that build the same get the same policy."""
+        given = {
+            layer.node.name: form_for(self.layers, layer, CHOICES[choice])
+            for each, choice in zip(self.groups, point.choices, strict=True)
+            for layer in each.layers
+        }
+        default = _commonest(FORMS[precision].plain for precision in given.values())
+        by_operator = defaultdict(list)
+        for layer in self.layers.active:
+            by_operator[layer.node.op_type].append(layer)
+        operators: dict[str, Precision] = {}
+        exceptions = {n: pin for n, pin in self.constraints.pins.items() if n not in given}
+        for operator, layers in sorted(by_operator.items()):
+            usual = _commonest(given[layer.node.name] for layer in layers)
+            if len(layers) > 1 and usual != form_for(self.layers, layers[0], default):
+                operators[operator] = usual
+            for layer in layers:
+                implied = form_for(self.layers, layer, operators.get(operator, default))
+                if given[layer.node.name] != implied:
+                    exceptions[layer.node.name] = given[layer.node.name]
+        products = {CHOICES[c] for c, p in zip(point.choices, self.is_product, strict=True) if p}
+        tf32 = point.options.tf32 and not products <= {"fp16", "bf16"}
+        return Policy(
+            default=default,
+            operators=operators,
+            layers={name: exceptions[name] for name in self.layers.by_name if name in exceptions},
+            barriers=point.barriers,
+            options=point.options.model_copy(update={"tf32": tf32}),
+        )
+
+    def point(self, policy: Policy) -> Point:
+        """The nearest point: each group gets what `policy` gives its first layer."""
+        asked = (
+            policy.layers.get(g.name) or policy.operators.get(g.operator) or policy.default
+            for g in self.groups
+        )
+        choices = (
+            CHOICES.index(self._given(g, a)) for g, a in zip(self.groups, asked, strict=True)
+        )
+        return Point(tuple(choices), policy.options, policy.barriers)
+
+    def permits(self, policy: Policy) -> bool:
+        """Whether `policy`, which may come from another run, keeps to this one's constraints."""
+        limits = self.constraints
+        if policy.barriers and not limits.barriers:
+            return False
+        for name, layer in self.layers.by_name.items():
+            asked = policy.layers.get(name) or policy.operators.get(layer.node.op_type)
+            pin = limits.pins.get(name)
+            if layer.slots is None or not (
+                pin or (limits.precisions and layer.role is Role.ACTIVE)
+            ):
+                continue
+            if asked is None and layer.role is not Role.ACTIVE:
+                return False
+            choices = {form_for(self.layers, layer, c) for c in ([pin] if pin else self.offered)}
+            if form_for(self.layers, layer, asked or policy.default) not in choices:
+                return False
+        return True
+
+    def whole(self, products: Precision, rest: Precision, **options: Any) -> Point:
+        """The same choice everywhere, or the nearest that a group is allowed."""
+        choices = []
+        for each, allowed, is_product in zip(
+            self.groups, self.allowed, self.is_product, strict=True
+        ):
+            wish = self._given(each, products if is_product else rest)
+            narrow = FORMS[wish].result == FP16
+            order = [wish, *(CHOICES if narrow else ("fp32", *reversed(CHOICES)))]
+            choices.append(next(i for i in map(CHOICES.index, order) if allowed[i]))
+        return Point(tuple(choices), self.base.model_copy(update=options))
+
+    def seeds(self) -> list[tuple[str, Point]]:
+        """fp16 first, and a candidate that is likely to pass next."""
+        nhwc = {"layout": "nhwc"} if {"layout": "nhwc"} in self.alternatives else {}
+        seeds = [
+            ("fp16", self.whole("fp16", "fp16", tf32=True, **nhwc)),
+            ("fp32", self.whole("fp32", "fp32")),
+            ("fp32+tf32", self.whole("fp32", "fp32", tf32=True, **nhwc)),
+            ("products fp16", self.whole("fp16", "fp32", tf32=True, **nhwc)),
+        ]
+        forms = [form for form in self.offered if form not in PLAIN]
+        for form in dict.fromkeys(forms[:1] * ("fp16_acc32" in forms) + forms[-1:]):
+            seeds.append((f"products {form}", self.whole(form, "fp32", tf32=True, **nhwc)))
+        if nhwc:
+            seeds.append(("fp16", self.whole("fp16", "fp16", tf32=True)))
+            seeds.append(("fp32", self.whole("fp32", "fp32", **nhwc)))
+        return seeds
+
+    def _given(self, each: Group, asked: Precision) -> Precision:
+        return form_for(self.layers, each.lead, asked)
+
+
+def as_array(points: Sequence[Point]) -> Array:
+    return np.array([point.choices for point in points], np.intp).reshape(len(points), -1)
+
+
+def _group(layers: Layers, names: Sequence[str]) -> Group:
+    members = tuple(layers.by_name[name] for name in names)
+    if not members[0].is_product:
+        return Group(members, "pointwise")
+    return Group(members, "weighted" if has_weights(layers, members[0]) else "attention")
+
+
+def _commonest(precisions: Iterable[Precision]) -> Precision:
+    counts = Counter(precisions)
+    return max(CHOICES, key=lambda choice: counts[choice])

@@ -1,0 +1,139 @@
+"""Opening one of Optuna's storages: memory, a journal file, or a database."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+import optuna
+from filelock import FileLock
+from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage
+from optuna.storages.journal import JournalFileBackend
+from sqlalchemy.exc import ArgumentError, IntegrityError, ProgrammingError, SQLAlchemyError
+
+from autotune.errors import BackendError, DiskError, InputError, one_line
+
+Location = str | os.PathLike[str] | None
+
+_JOURNAL_START = b'{"op_code"'
+_PASSWORDS = re.compile(r"://[^:/@]*:(.*)@|[?&]password=([^&]*)")
+
+
+def is_url(location: Location) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_logger("optuna").level
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+@contextmanager
+def storage_errors(location: Location) -> Iterator[None]:
+    """The original exception is dropped, since it may quote the password."""
+    try:
+        yield
+    except OSError as error:
+        raise DiskError(
+            f"cannot write the study {hidden(location, location)}: {error.strerror}"
+        ) from None
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        cause = one_line(hidden(getattr(error, "orig", None) or error, location), 300)
+        raise BackendError(
+            f"the study database {hidden(location, location)} failed: {cause}"
+        ) from None
+
+
+def hidden(text: object, location: Location) -> str:
+    """`text` without the password that `location` holds."""
+    shown = str(text)
+    for match in _PASSWORDS.finditer(str(location) if is_url(location) else ""):
+        secret = match[1] or match[2] or ""
+        for spelling in filter(None, (secret, unquote(secret), *secret.split("@"))):
+            shown = re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", "***", shown)
+    return shown
+
+
+def open_storage(location: Location) -> BaseStorage:
+    if location is None:
+        return InMemoryStorage()
+    with storage_errors(location):
+        return _database(str(location)) if is_url(location) else _journal(Path(location))
+
+
+def _database(url: str) -> BaseStorage:
+    address = url
+    if re.match(r"postgres(ql)?://", url):
+        driver = "psycopg" if importlib.util.find_spec("psycopg") else "psycopg2"
+        address = f"postgresql+{driver}://{url.partition('://')[2]}"
+    for attempt in range(5):
+        try:
+            return optuna.storages.get_storage(address)
+        except ImportError:
+            raise BackendError(
+                "a database study needs a driver: pip install 'psycopg[binary]'"
+            ) from None
+        except (ArgumentError, ValueError) as error:
+            cause = one_line(hidden(error, url))
+            raise InputError(
+                f"--storage {hidden(url, url)} is not a database URL: {cause}"
+            ) from None
+        except (
+            IntegrityError,
+            ProgrammingError,
+            optuna.exceptions.StorageInternalError,
+            AssertionError,
+        ):
+            time.sleep(0.3 * (attempt + 1))  # another machine is creating the tables
+    return optuna.storages.get_storage(address)
+
+
+def _journal(path: Path) -> BaseStorage:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise InputError(f"--storage {path} is a folder; name a file")
+    if path.exists():
+        with path.open("rb") as stream:
+            if not _JOURNAL_START.startswith(stream.read(len(_JOURNAL_START))):
+                raise InputError(f"{path} is not a study journal, and is left alone")
+    try:
+        return JournalStorage(JournalFileBackend(str(path), _MendingLock(path)))  # type: ignore[arg-type]
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"the study {path} is damaged ({one_line(error, 100)}); move it away to start afresh"
+        ) from None
+
+
+class _MendingLock:
+    """The system frees it when its holder dies. The next holder drops any half-written line."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal = journal
+        self._lock = FileLock(journal.with_name(f".{journal.name}.lock"))
+
+    def acquire(self) -> bool:
+        self._lock.acquire()
+        with self._journal.open("r+b") as stream:
+            if stream.seek(0, os.SEEK_END):
+                stream.seek(-1, os.SEEK_END)
+                if stream.read(1) != b"\n":
+                    stream.seek(0)
+                    stream.truncate(stream.read().rfind(b"\n") + 1)
+        return True
+
+    def release(self) -> None:
+        self._lock.release()

@@ -1,0 +1,169 @@
+"""The work that is done on a back end. Each function runs in a worker process."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from autotune.backends.base import Kernel
+from autotune.files import sha256_of
+from autotune.graph.rewrite import rewrite
+from autotune.policy import Options, Policy, ShapeRange
+from autotune.search.bench import Bench
+from autotune.search.examine import Examination, Findings
+from autotune.summary import Binding, Environment
+
+CONFIRM_RUNS = 200
+
+_SEARCH_RUNS = 20
+_SEARCH_REPEAT_SECONDS = 0.3
+_SEARCH_TIMING_SECONDS = 0.1
+_TIMING_ROUNDS = 5
+_ROUND_SECONDS = 0.06
+
+
+@dataclass(frozen=True)
+class Description:
+    environment: Environment
+    gpu_id: str | None
+    alternatives: list[dict[str, Any]]
+    builds_use_gpu: bool
+    resident_bytes: int
+
+
+@dataclass(frozen=True)
+class Built:
+    """`engine` is the file that the back end loads. Its folder also holds model.onnx."""
+
+    engine: Path
+    options: Options
+    warnings: tuple[str, ...] = ()
+    origins: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Timing:
+    median: float
+    spread: float
+
+    @classmethod
+    def of(cls, times: Sequence[float]) -> Timing | None:
+        if not times:
+            return None
+        low, high = np.percentile(times, [25, 75])
+        return cls(statistics.median(times), float(high - low))
+
+
+@dataclass(frozen=True)
+class Measured:
+    built: Built
+    findings: Findings
+    timing: Timing | None
+    kernels: list[Kernel]
+    """Their `nodes` are layers of the original model."""
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    findings: Findings
+    timing: Timing | None
+    bindings: tuple[Binding, ...]
+    sha256: str
+    warnings: tuple[str, ...]
+
+
+def describe(bench: Bench) -> Description:
+    backend = bench.backend
+    return Description(
+        backend.environment(),
+        backend.gpu_id(),
+        backend.alternatives(),
+        backend.builds_use_gpu,
+        psutil.Process().memory_info().rss,
+    )
+
+
+def build(bench: Bench, policy: Policy, folder: Path) -> Built:
+    folder.mkdir(exist_ok=True)
+    mixed = rewrite(bench.problem.layers, policy)
+    mixed.model.save(folder / "model.onnx")
+    with bench.gpu(alone=True) if bench.backend.builds_use_gpu else nullcontext():
+        engine = bench.backend.build(folder / "model.onnx", policy.options, bench.problem.samples)
+    return Built(engine, policy.options, tuple(mixed.warnings), mixed.model.origins)
+
+
+def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
+    """One trial: a real build, its error on the search's samples, and its latency."""
+    problem = bench.problem
+    built = build(bench, policy, folder)
+    examination = Examination(problem)
+    with bench.backend.load(built.engine, built.options) as runner:
+        with bench.gpu(alone=False):
+            examination.run_each(runner, reversed(problem.searched))
+            if bench.backend.gpu_id() is not None:
+                examination.repeat(runner, problem.searched, _SEARCH_RUNS, _SEARCH_REPEAT_SECONDS)
+        with bench.gpu(alone=True):
+            timing = Timing.of(runner.time(problem.samples[0], _SEARCH_TIMING_SECONDS))
+            kernels = runner.kernels(problem.samples[0])
+    return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
+
+
+def time_in_turn(bench: Bench, engines: Sequence[Built]) -> list[Timing | None]:
+    """Take turns, so that a drifting clock or temperature affects every engine alike."""
+    sample = bench.problem.samples[0]
+    times: list[list[float]] = [[] for _ in engines]
+    with ExitStack() as stack:
+        runners = [stack.enter_context(bench.backend.load(e.engine, e.options)) for e in engines]
+        with bench.gpu(alone=False):
+            for runner in runners:
+                runner.run(sample)
+        with bench.gpu(alone=True):
+            for _ in range(_TIMING_ROUNDS if len(engines) > 1 else 2):
+                for runner, found in zip(runners, times, strict=True):
+                    found += runner.time(sample, _ROUND_SECONDS)
+    return [Timing.of(found) for found in times]
+
+
+def confirm(bench: Bench, built: Built, seconds: float) -> Confirmed:
+    """Load the very file as a user would, with no cache, and check every sample."""
+    problem, backend = bench.problem, bench.backend
+    sha256 = sha256_of(built.engine)
+    everything = range(len(problem.samples))
+    examination = Examination(problem)
+    with backend.load(built.engine, built.options, cached=False) as runner:
+        with bench.gpu(alone=False):
+            examination.run_each(runner, reversed(everything))
+            count = CONFIRM_RUNS if backend.gpu_id() is not None else 2
+            examination.repeat(runner, everything, count, seconds)
+        with bench.gpu(alone=True):
+            timing = Timing.of(runner.time(problem.samples[0], 4 * _ROUND_SECONDS))
+    dynamic = any(-1 in binding.shape for binding in runner.bindings if binding.role == "input")
+    if dynamic and backend.has_fallback_kernels:
+        with (
+            backend.load(built.engine, built.options, cached=False, fallback=True) as unspecialised,
+            bench.gpu(alone=False),
+        ):
+            examination.run_each(unspecialised, everything)
+    return Confirmed(examination.findings(), timing, runner.bindings, sha256, runner.warnings)
+
+
+def interface(bench: Bench, built: Built) -> tuple[tuple[Binding, ...], dict[str, ShapeRange]]:
+    with bench.backend.load(built.engine, built.options) as runner:
+        return runner.bindings, runner.profile()
+
+
+def _by_layer(kernel: Kernel, built: Built) -> Kernel:
+    """A Cast belongs to neither side, so it is left out."""
+    layers = [
+        built.origins.get(node, node)
+        for node in kernel.nodes
+        if node not in built.origins or node.rpartition("/")[2].startswith("correction")
+    ]
+    return Kernel(kernel.name, tuple(dict.fromkeys(layers)), kernel.types, kernel.ms)
