@@ -105,9 +105,15 @@ def create_context(
         cache.deserialize(stored)
     config.set_runtime_cache(cache)
 
-    def save(_keep_alive: Any = config) -> None:
+    def merged(latest: bytes) -> bytes:
+        both = config.create_runtime_cache()
+        for part in filter(None, (latest, bytes(cache.serialize()))):
+            both.deserialize(part)
+        return bytes(both.serialize())
+
+    def save() -> None:
         if path is not None:
-            _update(path, lambda _: bytes(cache.serialize()))
+            _update(path, merged)
 
     return engine.create_execution_context(config), save
 

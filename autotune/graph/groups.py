@@ -27,10 +27,10 @@ class Link:
 
 
 def links(layers: Layers) -> list[Link]:
-    sources: dict[str, list[str]] = {}
+    sources: dict[str, Sequence[str]] = {}
     found = []
 
-    def origin(tensor: str) -> list[str]:
+    def origin(tensor: str) -> Sequence[str]:
         is_float_data = tensor in layers.varying and layers.model.types.get(tensor) in FLOATS
         return sources.get(tensor, [OUTSIDE] if is_float_data else [])
 
@@ -39,12 +39,12 @@ def links(layers: Layers) -> list[Link]:
             continue
         if layer.role is Role.PASSIVE:
             merged = dict.fromkeys(s for tensor in layer.float_inputs for s in origin(tensor))
-            sources.update({t: list(merged)[-_MOST_SOURCES:] for t in layer.float_outputs})
+            sources.update({t: tuple(merged)[-_MOST_SOURCES:] for t in layer.float_outputs})
             continue
         target = name if layer.role is Role.ACTIVE else OUTSIDE
         tensors = layer.float_inputs if layer.slots else layer.node.input
         found += [Link(source, target, t) for t in dict.fromkeys(tensors) for source in origin(t)]
-        sources.update(dict.fromkeys(layer.float_outputs, [target]))
+        sources.update(dict.fromkeys(layer.float_outputs, (target,)))
     found += [Link(source, OUTSIDE, t) for t in sorted(layers.boundary) for source in origin(t)]
     return [link for link in found if link.source != link.target]
 

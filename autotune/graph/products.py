@@ -10,7 +10,7 @@ from onnx import NodeProto
 from autotune.graph.forms import Form, Kernel, Part
 from autotune.graph.model import int_attribute
 from autotune.graph.retyping import RetypingWriter
-from autotune.graph.weights import FP16, FP32, Weight, numpy_type, saturate
+from autotune.graph.weights import FP16, FP32, Weight, limits, numpy_type, saturate
 from autotune.tensors import Array
 
 
@@ -92,7 +92,15 @@ def _part(writer: RetypingWriter, name: str, part: Part, data_type: int) -> str:
 def _split(weight: Weight, part: Part, data_type: int) -> Array:
     whole = weight.array().astype(np.float32)
     hi = saturate(whole, FP16).astype(np.float32)
-    return (hi if part == "hi" else whole - hi).astype(numpy_type(data_type))
+    if part == "hi":
+        return hi.astype(numpy_type(data_type))
+    with np.errstate(invalid="ignore"):
+        lo = np.where(np.isfinite(whole), whole - hi, 0)
+    if data_type == FP32:
+        return lo
+    # NumPy is ten times slower where it must round to a subnormal, as most of these are.
+    step = limits(FP16)[0]
+    return np.where(np.abs(lo) < 1024 * step, np.rint(lo / step) * step, lo).astype(np.float16)
 
 
 def _join(writer: RetypingWriter, parts: list[str], axis: int) -> str:

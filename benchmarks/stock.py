@@ -1,0 +1,69 @@
+"""Building and measuring the stock alternatives, with the same harness as autotune's engines."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.policy import Options, Policy
+from autotune.search import tasks
+from autotune.search.bench import Bench
+from autotune.search.examine import Examination
+from autotune.search.pool import Task
+from autotune.search.session import Session
+
+UNIFORM = {
+    "fp16": ("fp16", True),
+    "bf16": ("bf16", True),
+    "fp32+tf32": ("fp32", True),
+    "fp32": ("fp32", False),
+}
+PEERS = {"AutoCast": "autocast.onnx", "ORT float16": "ort_float16.onnx"}
+
+
+@dataclass
+class Stock:
+    name: str
+    built: tasks.Built | None
+    error: float = math.inf
+    """Infinite if it gives a NaN, is unstable or does not build."""
+    note: str | None = None
+
+
+def worst_error(bench: Bench, built: tasks.Built, indices: range) -> tuple[float, str | None]:
+    examination = Examination(bench.problem)
+    with bench.backend.load(built.engine, built.options) as runner, bench.gpu(alone=False):
+        examination.run_each(runner, indices)
+        examination.repeat(runner, indices, 20, 0.3)
+    found = examination.findings()
+    worst = max(found.readings.values(), key=lambda reading: reading.error)
+    return math.inf if found.unstable else worst.error, found.unstable or worst.fault
+
+
+def build_one(
+    bench: Bench, name: str, source: Path | str, options: Options, folder: Path, indices: range
+) -> Stock:
+    if isinstance(source, Path):
+        folder.mkdir()
+        model = Path(shutil.copy(source, folder / "model.onnx"))
+        built = tasks.Built(bench.backend.build(model, options, bench.problem.samples), options)
+    else:
+        built = tasks.build(bench, Policy(default=source, options=options), folder)
+    return Stock(name, built, *worst_error(bench, built, indices))
+
+
+def build_all(
+    session: Session, folder: Path, base: Options, layouts: tuple[str, ...], indices: range
+) -> list[Stock]:
+    """Every stock build in every layout. The peers keep their runtime's default, TF32 on."""
+    recipes = {**UNIFORM, **{name: (folder / file, True) for name, file in PEERS.items()}}
+    work: list[Task] = []
+    for name, (source, tf32) in recipes.items():
+        for layout in layouts:
+            options = base.model_copy(update={"tf32": tf32, "layout": layout})
+            target = session.scratch.path / f"stock-{len(work)}"
+            work.append(Task(build_one, (name, source, options, target, indices)))
+    session.pool.run(work)
+    return [task.value or Stock(task.arguments[0], None, note=str(task.error)) for task in work]

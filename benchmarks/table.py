@@ -1,0 +1,50 @@
+"""Print the results of run.py as a Markdown table: python benchmarks/table.py RESULTS"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+from run import CELLS, ROWS
+
+
+def main(results: Path) -> None:
+    print("| Model | Back end | Budget | autotune | Fastest stock within it | Speed-up ", end="")
+    print("| Error / budget | On fresh samples | Builds |\n|" + "---|" * 9)
+    gains, fresh = [], []
+    for row, cell in ((row, cell) for row in ROWS for cell in CELLS):
+        start = "| " + " | ".join(row.rsplit("-", 1))
+        if not (path := results / f"{row}-{cell}.json").exists():
+            print(f"{start} | {cell} | not run | | | | | |")
+            continue
+        found = json.loads(path.read_text())
+        budget = found["budget"]
+        within = [s for s in found["stock"] if s["error"] is not None and s["error"] <= budget]
+        rival = min(within, key=lambda s: s["ms"], default=None)
+        ours, gain, unseen = "not met", "", ""
+        if found["met"]:
+            ours = "{:.3f} ms ± {:.3f}".format(*found["ms"])
+            fresh.append(found["fresh_error"] / budget)
+            unseen = f"{fresh[-1]:.2f}"
+        if found["met"] and rival:
+            gains.append(rival["ms"][0] / found["ms"][0])
+            gain = f"{gains[-1]:.2f}x"
+        fp32 = min(s["ms"][0] for s in found["stock"] if s["name"] == "fp32" and s["ms"])
+        theirs = f"none (fp32: {fp32:.3f} ms)"
+        if rival:
+            theirs = "{}, {:.3f} ms ± {:.3f}".format(rival["name"], *rival["ms"])
+        label = "1e-3" if cell == "1e-3" else f"{cell}, {budget:.2g}"
+        print(f"{start} | {label} | {ours} | {theirs} | {gain} ", end="")
+        print(f"| {found['error'] / budget:.2f} | {unseen} | {found['trials']} |")
+    print(
+        f"\nGeometric mean speed-up over the {len(gains)} cells that a stock build meets: "
+        f"{statistics.geometric_mean(gains):.2f}x; the lowest is {min(gains):.2f}x. On fresh "
+        f"samples {sum(share <= 1 for share in fresh)} of {len(fresh)} engines are within budget, "
+        f"and the worst is at {max(fresh):.2f} times it."
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,191 @@
+"""One contract for every back end. The GPU ones skip where they cannot run."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import autotune
+from autotune.backends import open_backend
+from autotune.backends.base import Settings
+from autotune.errors import BackendError
+from autotune.graph.cpu import cpu_session, run_session
+from autotune.graph.forms import FORMS
+from autotune.policy import Options, Policy, ShapeRange
+
+RNG = np.random.default_rng(0)
+WIDTH = 64
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        "simulate",
+        pytest.param("tensorrt", marks=pytest.mark.gpu),
+        pytest.param("onnxruntime", marks=pytest.mark.gpu),
+    ],
+)
+def backend(request, tmp_path_factory):
+    try:
+        return open_backend(request.param, Settings(cache=tmp_path_factory.mktemp("c") / "cache"))
+    except BackendError as error:
+        pytest.skip(f"needs a GPU and its runtime: {error}")
+
+
+def make(nodes, inputs, outputs, **weights):
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(*each) for each in inputs],
+        [helper.make_tensor_value_info(*each) for each in outputs],
+        [numpy_helper.from_array(value, name) for name, value in weights.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def two_layers(batch=32):
+    rng = np.random.default_rng(1)
+    first, second = (rng.normal(0, 0.125, (2, WIDTH, WIDTH))).astype(np.float32)
+    nodes = [
+        helper.make_node("MatMul", ["x", "w1"], ["h"], "first"),
+        helper.make_node("Tanh", ["h"], ["t"], "tanh"),
+        helper.make_node("MatMul", ["t", "w2"], ["y"], "second"),
+    ]
+    x, y = ((name, TensorProto.FLOAT, [batch, WIDTH]) for name in "xy")
+    return make(nodes, [x], [y], w1=first, w2=second)
+
+
+def sample(batch=32):
+    return {"x": RNG.normal(size=(batch, WIDTH)).astype(np.float32)}
+
+
+def load(backend, folder, model, policy, samples=(), **how):
+    onnx.save(autotune.apply(model, policy), folder / "model.onnx")
+    engine = backend.build(folder / "model.onnx", policy.options, samples)
+    return backend.load(engine, policy.options, **how)
+
+
+def error(model, runner_outputs, inputs):
+    expected = run_session(cpu_session(model.SerializeToString()), inputs)
+    assert runner_outputs["y"].shape == expected["y"].shape
+    assert runner_outputs["y"].dtype == np.float32
+    return np.abs(runner_outputs["y"] - expected["y"]).max()
+
+
+@pytest.mark.parametrize(
+    ("precision", "low", "high"),
+    [("bf16", 2e-3, 5e-2), ("fp16", 2e-4, 1e-2), ("fp32", 0, 3e-3), ("compensated", 0, 5e-5)],
+)
+def test_the_error_is_that_of_the_precision(backend, tmp_path, precision, low, high):
+    model, inputs = two_layers(), sample()
+    policy = Policy(default=precision, options=Options(tf32=True))
+    with load(backend, tmp_path, model, policy) as runner:
+        assert low <= error(model, runner.run(inputs), inputs) < high
+
+
+@pytest.mark.parametrize("form", [name for name, f in FORMS.items() if f.splits(0) and f.splits(1)])
+def test_every_full_compensation_beats_tf32_tenfold(backend, tmp_path, form):
+    model, inputs = two_layers(), sample()
+    with load(backend, tmp_path, model, Policy(default=form, options=Options(tf32=True))) as runner:
+        assert error(model, runner.run(inputs), inputs) < 5e-5
+
+
+def test_fp16_overflow_shows(backend, tmp_path):
+    model, inputs = two_layers(), sample()
+    inputs["x"] *= 1e5
+    with load(backend, tmp_path, model, Policy.uniform("fp16")) as runner:
+        assert not np.isfinite(runner.run(inputs)["y"]).all()
+
+
+def test_runs_and_replays_follow_their_inputs(backend, tmp_path):
+    model = two_layers()
+    with load(backend, tmp_path, model, Policy.uniform("fp16")) as runner:
+        for inputs in (sample(), sample(), sample()):
+            plain, replayed = runner.run(inputs), runner.replay(inputs)
+            assert error(model, plain, inputs) < 1e-2
+            if backend.gpu_id() is None:
+                assert replayed is None
+            else:
+                np.testing.assert_array_equal(replayed["y"], plain["y"])
+
+
+def test_only_a_gpu_gives_times(backend, tmp_path):
+    with load(backend, tmp_path, two_layers(), Policy.uniform("fp16")) as runner:
+        times = runner.time(sample(), 0.02)
+    if backend.environment().gpu is None:
+        assert times == []
+    else:
+        assert len(times) >= 10
+        assert min(times) > 0
+
+
+def test_a_barrier_is_one_more_output(backend, tmp_path):
+    with load(backend, tmp_path, two_layers(), Policy(default="fp16", barriers=("t",))) as runner:
+        described = {(b.name, b.role, b.dtype, b.shape) for b in runner.bindings}
+        assert np.abs(runner.run(sample())["t"]).max() <= 1
+    assert described == {
+        ("x", "input", "float32", (32, WIDTH)),
+        ("y", "output", "float32", (32, WIDTH)),
+        ("t", "output", "float16", (32, WIDTH)),
+    }
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+def test_one_engine_serves_its_whole_profile(backend, tmp_path, fallback):
+    model = two_layers("batch")
+    shapes = ShapeRange(min=(1, WIDTH), opt=(8, WIDTH), max=(64, WIDTH))
+    policy = Policy(default="fp16", options=Options(profile={"x": shapes}))
+    with load(backend, tmp_path, model, policy, fallback=fallback) as runner:
+        for batch in (8, 64, 1, 8):
+            inputs = sample(batch)
+            assert error(model, runner.replay(inputs) or runner.run(inputs), inputs) < 1e-2
+        assert runner.profile() in ({}, {"x": shapes})
+
+
+def test_an_output_shape_may_depend_on_the_data(backend, tmp_path):
+    nodes = [
+        helper.make_node("NonMaxSuppression", ["boxes", "scores", "most", "iou", "low"], ["y"])
+    ]
+    model = make(
+        nodes,
+        [("boxes", TensorProto.FLOAT, [1, 8, 4]), ("scores", TensorProto.FLOAT, [1, 1, 8])],
+        [("y", TensorProto.INT64, ["kept", 3])],
+        most=np.array([8]),
+        iou=np.float32([0.5]),
+        low=np.float32([0.5]),
+    )
+    boxes = (np.arange(8)[:, None] * 10 + np.array([0, 0, 5, 5]))[None].astype(np.float32)
+    try:
+        runner = load(backend, tmp_path, model, Policy.uniform("fp32"))
+    except BackendError as failure:
+        if backend.environment().runtime != "TensorRT-RTX":
+            raise
+        pytest.skip(f"TensorRT-RTX lacks the operator: {failure}")
+    with runner:
+        for kept in (3, 0, 6):
+            scores = np.where(np.arange(8) < kept, 0.9 - np.arange(8) / 100, 0.1)
+            found = runner.run({"boxes": boxes, "scores": scores[None, None].astype(np.float32)})
+            assert found["y"][:, 2].tolist() == list(range(kept))
+
+
+def test_an_input_may_give_a_shape(backend, tmp_path):
+    nodes = [helper.make_node("Reshape", ["x", "shape"], ["y"])]
+    inputs = [("x", TensorProto.FLOAT, [4, 6]), ("shape", TensorProto.INT64, [2])]
+    model = make(nodes, inputs, [("y", TensorProto.FLOAT, ["a", "b"])])
+    given = {"x": np.arange(24, dtype=np.float32).reshape(4, 6), "shape": np.array([3, 8])}
+    with load(backend, tmp_path, model, Policy.uniform("fp32"), [given]) as runner:
+        np.testing.assert_array_equal(runner.run(given)["y"], given["x"].reshape(3, 8))
+
+
+def test_kernels_name_their_layers_where_the_runtime_tells(backend, tmp_path):
+    with load(backend, tmp_path, two_layers(), Policy.uniform("fp16")) as runner:
+        named = {node for kernel in runner.kernels(sample()) for node in kernel.nodes}
+    tells = backend.environment().backend == "tensorrt"
+    assert named >= {"first", "tanh", "second"} if tells else not named
+
+
+def test_a_failure_carries_the_runtimes_message(backend, tmp_path):
+    x, y = ((name, TensorProto.FLOAT, [2]) for name in "xy")
+    model = make([helper.make_node("NoSuchOperator", ["x"], ["y"])], [x], [y])
+    with pytest.raises(BackendError, match=r"NoSuchOperator|[Pp]lugin"):
+        load(backend, tmp_path, model, Policy.uniform("fp16"))
