@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from types import EllipsisType
 from typing import Literal, get_args
 
@@ -47,8 +48,10 @@ class Budget:
             metric = metric.lower().replace("-", "")
             if metric not in get_args(MetricName):
                 raise InputError(f"unknown metric {metric!r}; use {some(get_args(MetricName))}")
-        if tie_tol is not None and not 0 <= tie_tol < math.inf:
-            raise InputError(f"--tie-tol must be a finite number, zero or more, not {tie_tol}")
+        elif not callable(metric):
+            raise InputError(f"the metric must be a name or a function, not {metric!r}")
+        if tie_tol is not None and not (isinstance(tie_tol, Real) and 0 <= tie_tol < math.inf):
+            raise InputError(f"--tie-tol must be a finite number, zero or more, not {tie_tol!r}")
         pairs: list[tuple[str, object]]
         if isinstance(max_err, Mapping):
             pairs = list(max_err.items())
@@ -57,7 +60,7 @@ class Budget:
             pairs = [str(item).rpartition("=")[::2] for item in items]
         limits: dict[str, float] = {}
         for label, value in pairs:
-            label = label.strip() or REST
+            label = str(label).strip() or REST
             if label in limits:
                 raise InputError(f"--max-err gives two limits for {label!r}")
             limits[label] = _limit(value)
@@ -88,6 +91,11 @@ class Budget:
                 sliced[name].append(Check(label, name, limit, index=index))
         checks: list[Check] = []
         for name, spec in specs.items():
+            if self.metric == "top1" and is_float(spec.dtype) and _has_one_score(spec):
+                raise InputError(
+                    f"top-1 agreement needs several scores in a row, and output {name!r} has "
+                    f"shape {spec.shape}; use another --metric"
+                )
             checks += sliced[name]
             whole = self.limits.get(name, self.limits.get(REST))
             if not is_float(spec.dtype):
@@ -101,6 +109,10 @@ class Budget:
                     "or a bare --max-err VALUE for the rest"
                 )
         return tuple(checks)
+
+
+def _has_one_score(spec: TensorSpec) -> bool:
+    return spec.shape is not None and all(size == 1 for size in spec.shape[1:] or spec.shape)
 
 
 def _limit(value: object) -> float:

@@ -73,7 +73,7 @@ def select(check: Check, array: Array) -> Array:
         keep = np.ones(array.shape, bool)
         for index in check.excluded:
             keep[index] = False
-        return np.asarray(array[keep])
+        return _kept(array, keep)
     except (IndexError, ValueError) as error:
         raise InputError(
             f"a slice of output {check.output!r} does not fit its shape {array.shape}: {error}"
@@ -93,6 +93,15 @@ def difference(found: Array, expected: Array) -> Array:
 def scale_of(expected: Array) -> float:
     size = np.abs(expected.astype(np.float64 if expected.itemsize > 4 else np.float32))
     return float(size.max(initial=0, where=size < np.inf))
+
+
+def _kept(array: Array, keep: Array) -> Array:
+    """With its axes where whole rows or columns are left, since cosine and top-1 need them."""
+    axes = range(keep.ndim)
+    lines = [np.flatnonzero(keep.any(tuple(a for a in axes if a != axis))) for axis in axes]
+    shape = [len(line) for line in lines]
+    kept = np.asarray(array[keep])
+    return kept.reshape(shape) if math.prod(shape) == kept.size else kept
 
 
 def _failed(fault: str) -> Reading:
@@ -116,7 +125,10 @@ def _read(check: Check, metric: Metric, outputs: Tensors, whole: Array) -> Readi
     gap = difference(found, expected)
     largest = float(gap.max())
     if not math.isfinite(largest):
-        return _failed(f"output {name!r} has {'a NaN' if math.isnan(largest) else 'an infinity'}")
+        fault = "a NaN" if math.isnan(largest) else "an infinity"
+        if np.isfinite(found[~np.isfinite(gap)]).all():
+            fault = "a finite value where the reference has an infinity"
+        return _failed(f"output {name!r} has {fault}")
     rms = math.sqrt(np.square(gap, dtype=np.float64).mean())
     if metric == "abs":
         return Reading(largest, rms, gap.size)
@@ -128,6 +140,8 @@ def _read(check: Check, metric: Metric, outputs: Tensors, whole: Array) -> Readi
     if metric == "cosine":
         return Reading(_cosine_distance(found, expected), rms, gap.size)
     if metric == "top1":
+        while expected.ndim > 2 and expected.shape[-1] == 1:  # as after global pooling
+            found, expected = found[..., 0], expected[..., 0]
         picked = np.take_along_axis(expected, found.argmax(-1)[..., None], -1)
         wrong_rows = picked < expected.max(-1, keepdims=True)
         return Reading(float(wrong_rows.mean()), rms, wrong_rows.size)

@@ -32,6 +32,8 @@ class Explanation(BaseModel):
     data: Data
     errors: dict[str, float | None]
     """The largest absolute error of the policy's build, by output."""
+    exact: tuple[str, ...] = ()
+    """The integer and boolean outputs, whose error is the number of values that differ."""
     noise_floor: dict[str, float]
     layers: tuple[Finding, ...]
     """The worst first."""

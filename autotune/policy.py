@@ -132,10 +132,15 @@ class Provenance(_Section):
 class Policy(_Section):
     """A precision for every layer: `layers` wins over `operators`, and that over `default`."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    )
+
     schema_url: str | None = Field(default=None, alias="$schema")
     """For editors; ignored."""
     version: Literal[1] = 1
     default: Precision
+    """The precision of every layer that has no exception."""
     operators: dict[str, Precision] = {}
     """Exceptions by ONNX operator type."""
     layers: dict[str, Precision] = {}

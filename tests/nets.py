@@ -61,7 +61,9 @@ def samples_for(model, count=1, seed=0):
         shape = [dim.dim_value or 2 for dim in kind.shape.dim]
         return normal(rng, *shape).astype(helper.tensor_dtype_to_np_dtype(kind.elem_type))
 
-    return [{value.name: one(value) for value in model.graph.input} for _ in range(count)]
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    return [{value.name: one(value) for value in inputs} for _ in range(count)]
 
 
 def saved(model, folder, name="model.onnx"):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from autotune.backends.base import Settings
 from autotune.budget import Budget, MaxErr, Metric
-from autotune.errors import InputError
+from autotune.errors import InputError, some
 from autotune.graph.fingerprint import fit_policy
 from autotune.graph.model import Model
 from autotune.graph.rewrite import rewrite
@@ -56,7 +56,10 @@ def policy_for(model: Model, source: PolicySource) -> tuple[Policy, list[str]]:
     """The policy in the model's own names, with notes on how the model has changed."""
     if not isinstance(source, Policy | str | os.PathLike):
         raise InputError(f"the policy must be a Policy or a path, not {type(source).__name__}")
-    return fit_policy(model, source if isinstance(source, Policy) else Policy.load(source))
+    policy, notes = fit_policy(model, source if isinstance(source, Policy) else Policy.load(source))
+    if unused := sorted(policy.operators.keys() - {node.op_type for node in model.nodes()}):
+        notes.append(f"the policy names operators that the model lacks: {some(unused)}")
+    return policy, notes
 
 
 def budget_from(

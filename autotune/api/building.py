@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterable
+from pathlib import Path
 
 from autotune.api.arguments import (
     PathLike,
@@ -18,7 +19,7 @@ from autotune.api.arguments import (
     profile_from,
     settings_from,
 )
-from autotune.api.result import Result
+from autotune.api.result import PolicyFile, Result
 from autotune.api.verdict import conclude
 from autotune.budget import MaxErr, Metric
 from autotune.graph.load import ModelSource, load_model
@@ -64,6 +65,9 @@ def build(
     check_positive(build_timeout=build_timeout)
     loaded = load_model(model)
     saved, notes = policy_for(loaded, policy)
+    source = None
+    if not isinstance(policy, Policy):
+        source = PolicyFile(Path(policy).absolute(), Path(policy).read_bytes())
     budget = budget_from(saved, max_err, metric, tie_tol)
     check_data_given(saved, data)
     profile = profile_from(loaded, saved, shapes, min_shapes, opt_shapes, max_shapes)
@@ -82,7 +86,7 @@ def build(
         built = session.run(tasks.build, record.policy, session.scratch.path / "built", limit=limit)
         log.info("Checking it against the budget")
         winner = confirm(session, record, built, limit)
-        return conclude("build", session, problem, winner.record, winner, inputs)
+        return conclude("build", session, problem, winner.record, winner, inputs, saved, source)
 
 
 def _moved(policy: Policy, here: Environment) -> list[str]:

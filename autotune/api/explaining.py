@@ -18,7 +18,7 @@ from autotune.api.arguments import (
     settings_from,
 )
 from autotune.budget import Budget, MaxErr
-from autotune.errors import BackendError
+from autotune.errors import BackendError, some
 from autotune.explanation import Cause, Explanation, Finding
 from autotune.graph.load import ModelSource, load_model
 from autotune.graph.plan import make_plan
@@ -84,6 +84,9 @@ class _Explainer:
         self.point = self.space.point(policy)
         self.precisions = make_plan(self.layers, policy).precisions
         self.builds = 0
+        self.ranges: dict[str, float] = {}
+        if self.found.probed:
+            self.ranges = session.run(probe_tasks.watch, 0)[1]
         limit = np.array([check.limit or 1.0 for check in problem.checks])
         counted = np.array([not check.exact for check in problem.checks])
         self.weights = (counted if counted.any() else 1) / limit**2
@@ -111,6 +114,7 @@ class _Explainer:
             environment=self.session.description.environment,
             data=self.problem.data,
             errors=record.errors,
+            exact=tuple(check.label for check in self.problem.checks if check.exact),
             noise_floor=self.found.noise_floor,
             layers=tuple(ranked),
             warnings=tuple(self.session.warnings),
@@ -163,19 +167,32 @@ class _Explainer:
         ):
             name, precision = probe.layers[0], CHOICES[choice]
             if fatal[g] and "overflow" in probe.out_of_range.values():
-                out_of_range.append(
-                    self._finding(name, "overflow", "its values pass 65504, fp16's largest")
-                )
+                size = self._largest(name)
+                reach = f"reach {size:.3g}, past" if size > limits(FP16)[1] else "pass"
+                detail = f"its values {reach} 65504, fp16's largest"
+                out_of_range.append(self._finding(name, "overflow", detail))
             elif fatal[g]:
                 out_of_range.append(self._finding(name, "underflow", "a value vanishes in fp16"))
-            elif variances[g] > 0:
+            elif variances[g] > 0 and self.found.probed:
                 tf32 = precision == "fp32" or precision.startswith("compensated")
-                detail = (
-                    "its operands are cut to 11 bits" if tf32 else f"it rounds to {precision[:4]}"
-                )
+                detail = "its operands are cut to 11 bits" if tf32 else self._steps(name, precision)
                 cause: Cause = "TF32" if tf32 else "rounding"
                 findings.append(self._finding(name, cause, detail, variances[g] / total))
         return out_of_range + sorted(findings, key=lambda finding: -(finding.share or 0))
+
+    def _largest(self, name: str) -> float:
+        layer = self.layers.by_name[name]
+        tensors = (*layer.float_inputs, *layer.float_outputs)
+        return max(
+            (self.ranges.get(t, 0.0) for t in tensors if t not in self.layers.masked), default=0
+        )
+
+    def _steps(self, name: str, precision: str) -> str:
+        narrow, bits = ("bf16", 8) if precision == "bf16" else ("fp16", 11)
+        if not (size := self._largest(name)):
+            return f"it rounds to {narrow}"
+        step = 2.0 ** (math.frexp(size)[1] - bits)
+        return f"its values reach {size:.4g}, where {narrow} moves in steps of {step:.2g}"
 
     def _folds(self) -> dict[str, float]:
         """The variance that each fold of a BatchNormalization adds, where nothing prevents it."""
@@ -197,13 +214,17 @@ class _Explainer:
         """Constants that other converters turn into infinity or zero."""
         model = self.layers.model
         clamped = set(rewrite(self.layers, self.policy).clamped)
-        findings = []
+        readers: dict[float, list[str]] = {}
         for node in model.nodes():
-            for name in clamped.intersection(node.input).intersection(model.magnitudes):
-                size = model.magnitudes[name]
-                cause: Cause = "overflow" if size > limits(FP16)[1] else "underflow"
-                detail = f"its constant {size:.3g} is outside fp16's range; autotune clamps it"
-                findings.append(self._finding(node.name, cause, detail))
+            for name in sorted(clamped.intersection(node.input).intersection(model.magnitudes)):
+                readers.setdefault(model.magnitudes[name], []).append(node.name)
+        findings = []
+        for size, (first, *others) in readers.items():
+            cause: Cause = "overflow" if size > limits(FP16)[1] else "underflow"
+            detail = f"its constant {size:.3g} is outside fp16's range; autotune clamps it"
+            if others:
+                detail += f", here and in {some(others, 2)}"
+            findings.append(self._finding(first, cause, detail))
         return findings
 
     def _ties(self, record: Record) -> list[Finding]:

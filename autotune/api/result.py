@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +14,37 @@ from autotune.errors import BackendError
 from autotune.files import sha256_of
 from autotune.folder import RESULTS, publish
 from autotune.policy import Policy, policy_text
+from autotune.report import wording
 from autotune.report.html import render
 from autotune.search.scratch import Scratch
 from autotune.summary import Summary
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    """The file that a build read its policy from."""
+
+    path: Path
+    content: bytes
+
+
+def is_policy_of(folder: Path, policy: Path) -> bool:
+    return os.path.realpath(policy) == os.path.realpath(folder / "policy.json")
 
 
 class Result:
     """A verdict, and if the budget was met, the confirmed files. `save` writes them out."""
 
     def __init__(
-        self, summary: Summary, policy: Policy, folder: Path | None, inputs: Sequence[Path]
+        self,
+        summary: Summary,
+        policy: Policy,
+        folder: Path | None,
+        inputs: Sequence[Path],
+        source: PolicyFile | None = None,
     ) -> None:
         self._summary, self._policy, self._inputs = summary, policy, list(inputs)
-        self._policy_file = policy_text(policy).encode() if summary.met else None
+        self._source = source
         self._scratch = None
         if folder is not None:
             self._scratch = Scratch()
@@ -78,15 +98,27 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the results whole or not at all, moving earlier ones to `previous/`.
 
-        Returns the files written. A miss writes only result.json and report.html.
+        Returns the files written. A miss writes only result.json and report.html. If this was
+        built from the folder's own policy.json, that file stays as it is, met or not.
         """
-        publish(Path(folder), self._write, self._inputs)
+        inputs, source = self._inputs, self._source
+        policy = policy_text(self._policy).encode() if self.met else None
+        if source is not None and is_policy_of(Path(folder), source.path):
+            inputs, policy = [path for path in inputs if path != source.path], source.content
+        publish(Path(folder), partial(self._write, policy), inputs)
         return [path for name in RESULTS if (path := Path(folder, name)).exists()]
 
     def __repr__(self) -> str:
         return f"<Result: {self.verdict}>"
 
-    def _write(self, staging: Path) -> None:
+    def _finish_with(self, command: str) -> None:
+        """Replace the outline of a command in a simulated verdict with the exact one."""
+        sentences, outline = wording.split_verdict(self._summary)
+        if outline:
+            verdict = f"{sentences} {wording.FINISH}{command}"
+            self._summary = self._summary.model_copy(update={"verdict": verdict})
+
+    def _write(self, policy: bytes | None, staging: Path) -> None:
         engine = self._summary.engine
         if self._scratch is not None and engine is not None:
             for path in (self._scratch.path / "files").iterdir():
@@ -94,8 +126,8 @@ class Result:
                     shutil.copyfile(path, staging / path.name)
             if sha256_of(staging / engine.file) != engine.sha256:
                 raise BackendError(f"{engine.file} changed after it was confirmed")
-        if self._policy_file is not None:
-            (staging / "policy.json").write_bytes(self._policy_file)
+        if policy is not None:
+            (staging / "policy.json").write_bytes(policy)
         (staging / "report.html").write_text(render(self._summary), encoding="utf-8")
         text = self._summary.model_dump_json(indent=2) + "\n"
         (staging / "result.json").write_text(text, encoding="utf-8")

@@ -77,8 +77,6 @@ def tune(
     check_positive(trials=trials, timeout=timeout, build_timeout=build_timeout, jobs=jobs)
     if margin is not None and not 0 <= margin < 1:
         raise InputError(f"--margin is a share of the budget from 0 up to 1, not {margin}")
-    if seed < 0:
-        raise InputError(f"--seed must be 0 or more, not {seed}")
     loaded = load_model(model)
     start, notes = (None, []) if from_policy is None else policy_for(loaded, from_policy)
     budget = budget_from(start, max_err, metric, tie_tol)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
@@ -11,11 +10,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from autotune._version import __version__
-from autotune.api.result import Result
+from autotune.api.result import PolicyFile, Result
 from autotune.errors import BudgetNotMet
 from autotune.graph.fingerprint import fingerprint
 from autotune.graph.plan import make_plan
 from autotune.policy import Policy, Provenance, SavedBudget
+from autotune.report import wording
 from autotune.search.finals import Winner
 from autotune.search.problem import Problem
 from autotune.search.records import Record, finite
@@ -110,9 +110,14 @@ def conclude(
     record: Record,
     winner: Winner | None,
     inputs: Sequence[Path],
+    saved: Policy | None = None,
+    source: PolicyFile | None = None,
     **details: Any,
 ) -> Result:
-    """Return the result of `tune` or `build`, or raise BudgetNotMet with it."""
+    """Return the result of `tune` or `build`, or raise BudgetNotMet with it.
+
+    `saved` is the policy that a build was given, and `source` its file.
+    """
     if winner is not None:
         note_confirmation(session, winner)
     if "layers" not in details:
@@ -129,7 +134,10 @@ def conclude(
         **details,
     )
     folder = winner.built.engine.parent if winner and summary.met else None
-    result = Result(summary, _policy_to_save(summary, problem, record.policy), folder, inputs)
+    policy = _policy_to_save(summary, problem, record.policy)
+    if saved is not None:
+        policy = _with_origin(policy, saved)
+    result = Result(summary, policy, folder, inputs, source)
     if not summary.met:
         raise BudgetNotMet(result)
     return result
@@ -178,6 +186,16 @@ def _policy_to_save(summary: Summary, problem: Problem, policy: Policy) -> Polic
     return policy.model_copy(update=update)
 
 
+def _with_origin(policy: Policy, saved: Policy) -> Policy:
+    """A build tunes nothing, so the record of the tuning stays. Its own is result.json."""
+    update: dict[str, object] = {"schema_url": saved.schema_url}
+    if saved.tuned_on is not None:
+        update["tuned_on"] = saved.tuned_on
+    if saved.model is not None and policy.model is not None:
+        update["model"] = policy.model.model_copy(update={"weights": saved.model.weights})
+    return policy.model_copy(update=update)
+
+
 def _verdict(summary: Summary, problem: Problem, record: Record) -> str:
     check = max(
         zip(record.shares(problem.checks), problem.checks, strict=True), key=lambda p: p[0]
@@ -193,8 +211,8 @@ def _verdict(summary: Summary, problem: Problem, record: Record) -> str:
         if not summary.measured and summary.command != "verify":
             data = " --data SAMPLES" if summary.data.kind == "real" else ""
             sentences.append(
-                "No engine was built. To finish on a GPU, run: "
-                f"autotune {shlex.quote(summary.model)} --from-policy policy.json{data}"
+                f"No engine was built. {wording.FINISH}"
+                f"autotune {wording.shell_word(summary.model)} --from-policy policy.json{data}"
             )
         return " ".join(sentences)
 

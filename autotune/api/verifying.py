@@ -2,60 +2,37 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from autotune.api.arguments import PathLike, budget_from, profile_from, settings_from
+from autotune.api.arguments import PathLike, profile_from, settings_from
 from autotune.api.loading import foreign_engine, read_summary
+from autotune.api.truth import Interface, Truth
 from autotune.api.verdict import note_confirmation, summarise
-from autotune.budget import Budget, MaxErr
+from autotune.backends.machine import has_gpu
+from autotune.budget import Budget
 from autotune.errors import BackendError, InputError, some
+from autotune.files import sha256_of
 from autotune.graph.load import ENGINE_SIGNATURES, load_model
 from autotune.graph.model import Model
-from autotune.policy import Options, Policy, ShapeRange
-from autotune.samples import Shapes, load_outputs, load_samples, write_golden
+from autotune.policy import Options, Policy
+from autotune.samples import load_outputs, write_golden
 from autotune.search import tasks
 from autotune.search.examine import Examination
 from autotune.search.finals import confirm
-from autotune.search.prepare import check_expected, prepare
 from autotune.search.problem import Problem
 from autotune.search.records import Record
 from autotune.search.session import Session
-from autotune.summary import Binding, Data, Environment, Summary
+from autotune.summary import Binding, Environment, Summary
 from autotune.tensors import TensorSpec
 
-
-@dataclass(frozen=True)
-class Truth:
-    """What to check against, as the user gave it."""
-
-    model: Path | None
-    data: str | None
-    reference: str | None
-    max_err: MaxErr | None
-    metric: str | None = None
-    tie_tol: float | None = None
-    shapes: Sequence[Shapes | None] = ()
-    policy: Path | None = None
-    seed: int = 0
-
-    def problem(self, budget: Budget, model: Model, profile: dict[str, ShapeRange]) -> Problem:
-        assert self.model is not None
-        profile = {**profile, **profile_from(model, None, *self.shapes)}
-        return prepare(
-            self.model,
-            model,
-            budget,
-            data=self.data,
-            reference=self.reference,
-            profile=profile,
-            seed=self.seed,
-        )
+log = logging.getLogger(__name__)
 
 
 def verify_engine(
@@ -69,11 +46,15 @@ def verify_engine(
 ) -> Summary:
     """`engine` is a TensorRT engine, a mixed-precision ONNX file, or a folder of results."""
     engine, built_as = _locate(engine)
-    policy = Policy.load(truth.policy) if truth.policy else None
-    budget = budget_from(policy, truth.max_err, truth.metric, truth.tie_tol)
+    policy = truth.load_policy()
+    beside = engine.with_name("policy.json")
+    if policy is None and truth.max_err is None and built_as is not None and beside.is_file():
+        budget = truth.budget(Policy.load(beside))
+    else:
+        budget = truth.budget(policy)
     model = load_model(truth.model) if truth.model else None
-    if model is None and not (truth.data and truth.reference):
-        raise InputError("give --model, or saved inputs and outputs with --data and --reference")
+    if model is None:
+        truth.saved_files()
     options = Options(tf32=True)  # ONNX Runtime's own default
     if known := policy or built_as:
         options = known.options
@@ -89,12 +70,16 @@ def verify_engine(
         except BackendError as error:
             raise foreign_engine(error, built_as.environment if built_as else None, here) from None
         profile = profile or options.profile
+        confirmed = built_as and built_as.engine
+        if confirmed and confirmed.file == engine.name and confirmed.sha256 != sha256_of(engine):
+            session.warn(f"{engine} is not the file that the result.json beside it confirmed")
         if model is None:
-            problem = _from_saved_outputs(engine, truth, budget, bindings, profile, built_as)
+            bindings = confirmed.bindings if confirmed else bindings  # these mark the barriers
+            problem = truth.from_saved_files(str(engine), budget, _interface(bindings), profile)
         else:
             _check_interface(model, bindings)
             dynamic = {spec.name for spec in model.inputs if spec.dynamic}
-            problem = truth.problem(
+            problem = truth.from_model(
                 budget, model, {n: r for n, r in profile.items() if n in dynamic}
             )
         if golden is not None:
@@ -109,16 +94,20 @@ def verify_engine(
 
 def verify_outputs(outputs: str, truth: Truth) -> Summary:
     """Judge outputs that other code computed from the same inputs. Needs no GPU."""
-    if truth.model is None or truth.data is None:
-        raise InputError("--outputs needs --model, and --data with the inputs that they came from")
-    policy = Policy.load(truth.policy) if truth.policy else None
-    model = load_model(truth.model)
-    budget = budget_from(policy, truth.max_err, truth.metric, truth.tie_tol)
-    problem = truth.problem(budget, model, profile_from(model, policy))
+    if truth.data is None:
+        raise InputError("--outputs needs --data, with the inputs that they came from")
+    policy = truth.load_policy()
+    budget = truth.budget(policy)
+    if truth.model is None:
+        interface = truth.golden_interface()
+        specs, problem = interface[1], truth.from_saved_files(outputs, budget, interface, {})
+    else:
+        model = load_model(truth.model)
+        specs, problem = model.outputs, truth.from_model(budget, model, profile_from(model, policy))
     given = problem.given
     found = load_outputs(
         outputs,
-        model.outputs,
+        specs,
         [problem.samples[i] for i in given],
         like=[problem.expected[i] for i in given],
     )
@@ -132,15 +121,15 @@ def verify_outputs(outputs: str, truth: Truth) -> Summary:
     return summarise("verify", problem, elsewhere, record, None)
 
 
-def save_golden(folder: Path, truth: Truth) -> list[str]:
-    """Write inputs and expected outputs without checking anything. Returns warnings."""
+def save_golden(folder: Path, truth: Truth) -> None:
+    """Write inputs and expected outputs without checking anything."""
     if truth.model is None:
         raise InputError("--save-golden needs --model")
     model = load_model(truth.model)
-    policy = Policy.load(truth.policy) if truth.policy else None
-    problem = truth.problem(Budget.parse(0), model, profile_from(model, policy))
+    problem = truth.from_model(Budget.parse(0), model, profile_from(model, truth.load_policy()))
+    if problem.data.kind == "random":
+        log.warning("the inputs are random; give real samples with --data")
     _write_golden(folder, problem)
-    return problem.warnings
 
 
 def _write_golden(folder: Path, problem: Problem) -> None:
@@ -182,6 +171,8 @@ def _backend_for(engine: Path, asked: str) -> str:
     load_model(engine)
     if asked == "tensorrt":
         raise InputError(f"{engine} is an ONNX file; `autotune build` makes an engine of it")
+    if asked == "auto" and not has_gpu():
+        raise BackendError("this machine has no NVIDIA GPU; to simulate, add --backend simulate")
     return "onnxruntime" if asked == "auto" else asked
 
 
@@ -193,17 +184,7 @@ def _check_interface(model: Model, bindings: Sequence[Binding]) -> None:
         raise InputError(f"the engine was not built from this model: only one of them has {names}")
 
 
-def _from_saved_outputs(
-    engine: Path,
-    truth: Truth,
-    budget: Budget,
-    bindings: Sequence[Binding],
-    profile: dict[str, ShapeRange],
-    built_as: Summary | None,
-) -> Problem:
-    assert truth.data is not None and truth.reference is not None
-    if built_as is not None and built_as.engine is not None:
-        bindings = built_as.engine.bindings  # these tell barriers from outputs
+def _interface(bindings: Sequence[Binding]) -> Interface:
     inputs, outputs = (
         [
             TensorSpec(b.name, np.dtype(b.dtype), tuple(None if n < 0 else n for n in b.shape))
@@ -212,14 +193,4 @@ def _from_saved_outputs(
         ]
         for role in ("input", "output")
     )
-    profile = {
-        spec.name: profile[spec.name] for spec in inputs if spec.dynamic and spec.name in profile
-    }
-    samples = load_samples(truth.data, inputs, profile)
-    expected = load_outputs(truth.reference, outputs, samples)
-    checks = budget.checks(outputs)
-    for index, each in enumerate(expected):
-        check_expected(checks, each, f"sample {index}")
-    data = Data(kind="real", samples=len(samples), held_out=0, reference="user")
-    given = list(range(len(samples)))
-    return Problem(str(engine), None, samples, expected, budget, checks, profile, data, given)
+    return inputs, outputs

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import difflib
 import io
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from autotune._version import __version__
 from autotune.cli import console, inspect, produce
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, InputError
 
 COMMANDS = (produce.tune, produce.build, inspect.verify, inspect.explain, inspect.doctor)
 
+# Typer exports only this subclass, and the base comes from click or from its own copy of click.
+_UsageError: Any = typer.BadParameter.__base__
+
 app = typer.Typer(
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -47,18 +51,32 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit with 0 if the budget is met, 1 if not, 2 for bad input, 3 for any other failure."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    known = {"-h", "--help", "--version", *(command.__name__ for command in COMMANDS)}
-    if arguments and arguments[0] not in known:
-        arguments.insert(0, "tune")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="autotune")
+        status = _run(arguments)
     except AutotuneError as error:
         console.say(f"error: {error}", "red")
-        sys.exit(error.exit_status)
+        status = error.exit_status
     except Exception:
         traceback.print_exc()  # a bug, which must not pass for a missed budget
-        sys.exit(AutotuneError.exit_status)
-    sys.exit(0)
+        status = AutotuneError.exit_status
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    if not arguments:
+        _run(["--help"])
+        return InputError.exit_status
+    first, names = arguments[0], [command.__name__ for command in COMMANDS]
+    if first not in ("-h", "--help", "--version", *names):
+        close = difflib.get_close_matches(first, names, n=1)
+        if close and first.isalpha() and not Path(first).exists():
+            raise InputError(f"{first!r} is not a command or a model; did you mean {close[0]!r}?")
+        arguments = ["tune", *arguments]
+    try:
+        return int(app(arguments, prog_name="autotune", standalone_mode=False) or 0)
+    except _UsageError as error:
+        command = f"autotune {arguments[0]}" if arguments[0] in names else "autotune"
+        raise InputError(f"{error.format_message().rstrip('.')}; see {command} --help") from None

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,9 +59,29 @@ def progress() -> Iterator[None]:
             logger.setLevel(level)
 
 
+@contextmanager
+def results() -> Iterator[Console]:
+    """Standard output. A reader that stops early, such as `head`, leaves the exit status alone."""
+    console = Console()
+    with console.capture() as capture:
+        yield console
+    try:
+        sys.stdout.write(capture.get())
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def print_json(data: object) -> None:
+    """In ASCII, so that it is valid JSON whatever the terminal's encoding."""
+    with results() as console:
+        console.out(json.dumps(data, indent=2), highlight=False)
+
+
 def show(summary: Summary, files: Sequence[Path], as_json: bool) -> None:
-    if not as_json:
-        print_summary(summary, files, Console())
-        return
-    print(summary.model_dump_json(indent=2))
-    say(summary.verdict)
+    if as_json:
+        print_json(json.loads(summary.model_dump_json()))
+        say(summary.verdict)
+    else:
+        with results() as console:
+            print_summary(summary, files, console)

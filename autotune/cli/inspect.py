@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import json as jsonlib
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from autotune.api import explaining, verifying
-from autotune.api.doctor import examine_machine
+from autotune.api.arguments import check_positive
+from autotune.api.doctor import Health, examine_machine
+from autotune.api.truth import Truth
 from autotune.cli import console
 from autotune.cli import options as o
 from autotune.errors import InputError
 from autotune.report.explanation import print_explanation
+from autotune.report.page import Page
 
 
 def verify(
@@ -50,14 +51,14 @@ def verify(
 ) -> None:
     """Check any engine, or outputs made elsewhere, against the model or saved outputs."""
     flags = shapes, min_shapes, opt_shapes, max_shapes
-    truth = verifying.Truth(
-        model, data, reference, max_err or None, metric, tie_tol, flags, policy, seed
-    )
+    truth = Truth(model, data, reference, max_err or None, metric, tie_tol, flags, policy, seed)
     if engine is None and outputs is None and save_golden is None:
         raise InputError("give an ENGINE to check, --outputs to judge, or --save-golden")
+    if engine is not None and outputs is not None:
+        raise InputError("give an ENGINE to run or --outputs to judge, not both")
     summary = None
     with console.progress():
-        if engine is not None and outputs is None:
+        if engine is not None:
             summary = verifying.verify_engine(
                 engine,
                 truth,
@@ -98,6 +99,7 @@ def explain(
     json: o.Json = False,
 ) -> None:
     """Rank the layers by their share of the error, each with its cause."""
+    check_positive(top=top)
     with console.progress():
         found = explaining.explain(
             model,
@@ -112,26 +114,36 @@ def explain(
             plugins=plugins or (),
         )
     if json:
-        print(found.model_dump_json(indent=2))
+        console.print_json(found.model_dump(mode="json"))
     else:
-        print_explanation(found, max(top, 1), Console())
+        with console.results() as out:
+            print_explanation(found, top, out)
 
 
 def doctor(json: o.Json = False) -> None:
     """Say what can run on this machine, and how to get the rest."""
     health = examine_machine()
     if json:
-        print(jsonlib.dumps(dataclasses.asdict(health), indent=2))
+        console.print_json(dataclasses.asdict(health))
     else:
-        print(f"autotune {health.autotune} on Python {health.python}")
-        print(f"NVIDIA GPU: {'found' if health.has_gpu else 'none found'}")
-        print("Packages:", ", ".join(f"{name} {v}" for name, v in health.packages.items()))
-        for backend in health.backends:
-            state = "works" if backend.works else "unavailable"
-            print(f"\n{backend.name}: {state} ({backend.detail})")
-            if backend.remedy:
-                print(f"  To get it: {backend.remedy}")
-        for warning in health.warnings:
-            print(f"\nWarning: {warning}")
-        print(f"\n--backend auto will {f'use {health.auto}' if health.auto else 'fail'}.")
+        with console.results() as out:
+            _print_health(health, Page(out))
     raise typer.Exit(0 if health.auto else 3)
+
+
+def _print_health(health: Health, page: Page) -> None:
+    page.say(f"autotune {health.autotune} on Python {health.python}")
+    page.say(f"NVIDIA GPU: {'found' if health.has_gpu else 'none found'}")
+    page.say("Packages: " + ", ".join(f"{name} {v}" for name, v in health.packages.items()))
+    for backend in health.backends:
+        page.gap()
+        page.say(
+            f"{backend.name}: {'works' if backend.works else 'unavailable'} ({backend.detail})"
+        )
+        if backend.remedy:
+            page.verbatim(f"  To get it: {backend.remedy}")
+    for warning in health.warnings:
+        page.gap()
+        page.verbatim(f"Warning: {warning}")
+    page.gap()
+    page.say(f"--backend auto will {f'use {health.auto}' if health.auto else 'fail'}.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +10,12 @@ import typer
 
 import autotune
 from autotune.api.arguments import input_files
+from autotune.api.result import is_policy_of
 from autotune.backends.machine import has_gpu
 from autotune.cli import console
 from autotune.cli import options as o
 from autotune.folder import check_folder
+from autotune.report import wording
 from autotune.report.triton import check_repository, model_name, write_repository
 
 
@@ -97,7 +99,17 @@ def tune(
             study=study,
         )
 
-    _produce(run, model, backend, folder, inputs, triton, json)
+    carried = {
+        "--data": data,
+        "--reference": reference,
+        "--margin": margin,
+        "--pin": pin,
+        "--precisions": precisions,
+        "--no-barriers": no_barriers,
+        "--plugin": plugins,
+        "--workspace": workspace,
+    }
+    _produce(run, model, backend, folder, inputs, triton, json, carried)
 
 
 def build(
@@ -125,8 +137,9 @@ def build(
 ) -> None:
     """Build a saved policy once, with no search, and check it against its budget."""
     folder = _folder(model, output)
-    in_place = policy.resolve() == (folder / "policy.json").resolve()
-    inputs = input_files(None, model, data, reference, None if in_place else policy)
+    inputs = input_files(
+        None, model, data, reference, None if is_policy_of(folder, policy) else policy
+    )
 
     def run() -> autotune.Result:
         return autotune.build(
@@ -150,7 +163,13 @@ def build(
             timing_cache=timing_cache,
         )
 
-    _produce(run, model, backend, folder, inputs, triton, json)
+    carried = {
+        "--data": data,
+        "--reference": reference,
+        "--plugin": plugins,
+        "--workspace": workspace,
+    }
+    _produce(run, model, backend, folder, inputs, triton, json, carried)
 
 
 def _folder(model: Path, output: Path | None) -> Path:
@@ -165,7 +184,9 @@ def _produce(
     inputs: list[Path],
     triton: Path | None,
     as_json: bool,
+    carried: Mapping[str, object],
 ) -> None:
+    """`carried` are the options that a later run needs too, and that a policy does not hold."""
     check_folder(folder, inputs)
     name = model_name(model.stem)
     if triton is not None:
@@ -177,6 +198,7 @@ def _produce(
             result = run()
         except autotune.BudgetNotMet as miss:
             result = miss.result
+    result._finish_with(_gpu_command(model, folder, carried))
     files, summary = result.save(folder), result._summary
     if triton is not None and summary.engine is not None:
         for note in write_repository(summary, folder / summary.engine.file, triton, name):
@@ -184,3 +206,17 @@ def _produce(
         files.append(triton / name)
     console.show(summary, files, as_json)
     raise typer.Exit(0 if result.met else 1)
+
+
+def _gpu_command(model: Path, folder: Path, carried: Mapping[str, object]) -> str:
+    """It writes to another folder, since a search never replaces the policy it starts from."""
+    words = ["autotune", model, "--from-policy", folder / "policy.json"]
+    for flag, given in carried.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words += [flag, value]
+    named = folder.name not in ("", "..")
+    other = folder.with_name(f"{folder.stem}-gpu{folder.suffix}") if named else folder / "gpu"
+    return " ".join(wording.shell_word(str(word)) for word in (*words, "-o", other))

@@ -11,6 +11,7 @@ from onnx import AttributeProto
 
 from autotune.errors import InputError, some
 from autotune.graph.model import SMALL_BYTES, Model, graphs
+from autotune.graph.schema import QUANTISED
 from autotune.graph.weights import FLOATS
 from autotune.policy import Fingerprint, Policy, digest
 
@@ -90,12 +91,14 @@ def _signatures(model: Model) -> list[str]:
     inputs = [value.name for graph in graphs(model.proto.graph) for value in graph.input]
     entries = {name: ["input", i, model.types.get(name)] for i, name in enumerate(inputs)}
     produced: dict[str, tuple[int, int]] = {}
+    learnt = {n for node in model.nodes() if node.op_type in QUANTISED for n in node.input}
 
     def source(name: str, position: int) -> Any:
         if name in produced:
             return position - produced[name][0], produced[name][1]
         if weight := model.weights.get(name):
             structural = weight.data_type not in FLOATS and weight.nbytes <= SMALL_BYTES // 16
+            structural = structural and name not in learnt
             return weight.data_type, weight.shape, weight.raw().hex() if structural else None
         return entries.get(name)
 

@@ -27,15 +27,16 @@ def infer_types(model: Model) -> None:
         graph.value_info.extend(kept)
     try:
         inferred = onnx.shape_inference.infer_shapes(model.skeleton(), data_prop=False)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise InputError(f"is not valid ONNX: {one_line(error)}") from None
 
+    known = onnx.helper.get_all_tensor_dtypes()
     for graph in graphs(inferred.graph):
         for tensor in graph.initializer:
             model.types[tensor.name] = tensor.data_type
             model.shapes[tensor.name] = tuple(tensor.dims)
         for value in (*graph.input, *graph.value_info, *graph.output):
-            if value.type.tensor_type.elem_type:
+            if value.type.tensor_type.elem_type in known:
                 model.types.setdefault(value.name, value.type.tensor_type.elem_type)
                 if (shape := spec_of(value).shape) is not None:
                     sizes = tuple(axis if isinstance(axis, int) else None for axis in shape)

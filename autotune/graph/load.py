@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, numpy_helper
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto
 
-from autotune.errors import InputError, one_line
+from autotune.errors import InputError
 from autotune.graph.infer import infer_types
-from autotune.graph.model import Model, graphs, subgraphs
+from autotune.graph.model import Model
 from autotune.graph.normalise import normalise, simplify_casts
-from autotune.graph.weights import Extent, Weight, numpy_type
+from autotune.graph.schema import check_node
+from autotune.graph.stored import LFS_POINTER, MOST_FILE_BYTES, read_weight
 
 ModelSource = str | os.PathLike[str] | ModelProto
 
 OLDEST_OPSET = 9
-MOST_FILE_BYTES = 2**31 - 1
 ENGINE_SIGNATURES = tuple(bytes([letter]) + b"trt" for letter in range(ord("a"), ord("z") + 1))
 
-_LFS = b"version https://git-lfs"
+_NOTES = {"doc_string", "metadata_props", "producer_name", "producer_version"}
 _SIGNATURES = {
-    _LFS: "is a Git LFS pointer, not the model; run `git lfs pull`",
+    LFS_POINTER: "is a Git LFS pointer, not the model; run `git lfs pull`",
     b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint; export it with "
     "torch.onnx.export",
     **{
@@ -55,7 +54,10 @@ def load_model(source: ModelSource) -> Model:
         _check_header(proto)
         model = _detach_weights(proto, folder)
         del proto
-        normalise(model)
+        normalise(model, folder)
+        _check_opsets(model)
+        for node in model.nodes():
+            check_node(model, node)
         infer_types(model)
         simplify_casts(model)
         _check_interface(model)
@@ -94,20 +96,41 @@ def _parse(path: Path) -> ModelProto:
 def _check_header(proto: ModelProto) -> None:
     if not proto.graph.output or not proto.opset_import:
         raise InputError("has no outputs or no opset: it is truncated, or is not an ONNX model")
-    for entry in proto.opset_import:
-        if entry.domain in ("", "ai.onnx") and entry.version < OLDEST_OPSET:
-            raise InputError(
-                f"uses opset {entry.version}, and the oldest supported is {OLDEST_OPSET}; "
-                "upgrade it with onnx.version_converter"
-            )
+    _check_text(proto)
+
+
+def _check_text(message: Message) -> None:
+    """Protobuf hands back bytes, not text, for a name that is not UTF-8."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE) or field.name in _NOTES:
+            continue
+        value = getattr(message, field.name)
+        if isinstance(value, Message) and not message.HasField(field.name):
+            continue
+        for item in (value,) if isinstance(value, str | bytes | Message) else value:
+            if isinstance(item, bytes):
+                raise InputError(f"is damaged: the name {item[:40]!r} is not text")
+            if isinstance(item, Message):
+                _check_text(item)
+
+
+def _check_opsets(model: Model) -> None:
+    if not all(0 <= version < 2**31 for version in model.opsets.values()):
+        raise InputError(f"is damaged: its opsets are {model.opsets}")
+    if model.opsets[""] < OLDEST_OPSET:
+        raise InputError(
+            f"uses opset {model.opsets['']}, and the oldest supported is {OLDEST_OPSET}; "
+            "upgrade it with onnx.version_converter"
+        )
 
 
 def _check_interface(model: Model) -> None:
     graph = model.proto.graph
+    numbers = {*TensorProto.DataType.values()} - {TensorProto.UNDEFINED, TensorProto.STRING}
     for value in (*graph.input, *graph.output):
         if not value.type.WhichOneof("value") and value.name in model.types:
             value.type.tensor_type.elem_type = model.types[value.name]
-        if value.type.tensor_type.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
+        if value.type.tensor_type.elem_type not in numbers:
             raise InputError(
                 f"has the input or output {value.name!r}, which is not a tensor of numbers; "
                 "a GPU engine cannot bind strings, sequences or maps"
@@ -124,82 +147,10 @@ def _detach_weights(source: ModelProto, folder: Path | None) -> Model:
             if field.name != "initializer"
         },
     )
-    for tensor in _nested_tensors(proto):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.CopyFrom(_weight(tensor, folder).tensor(tensor.name))
     weights = {}
     for tensor in source.graph.initializer:
         if tensor.data_type == TensorProto.STRING:
             proto.graph.initializer.append(tensor)
         else:
-            weights[tensor.name] = _weight(tensor, folder)
+            weights[tensor.name] = read_weight(tensor, tensor.name, folder)
     return Model(proto, weights)
-
-
-def _nested_tensors(proto: ModelProto) -> Iterator[TensorProto]:
-    nodes = [node for function in proto.functions for node in function.node]
-    roots = [proto.graph, *(inner for node in nodes for inner in subgraphs(node))]
-    for graph in (inner for root in roots for inner in graphs(root)):
-        yield from graph.initializer
-        nodes += graph.node
-    yield from (a.t for node in nodes for a in node.attribute if a.HasField("t"))
-
-
-def _weight(tensor: TensorProto, folder: Path | None) -> Weight:
-    try:
-        whole = Weight(tensor.data_type, tuple(tensor.dims), b"")
-        expected = whole.size * numpy_type(tensor.data_type).itemsize
-        source: bytes | Extent
-        if tensor.data_location == TensorProto.EXTERNAL:
-            source = _extent(tensor, folder, expected)
-        elif tensor.HasField("raw_data"):
-            source = tensor.raw_data
-        else:
-            source = numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
-    except (KeyError, ValueError, TypeError) as error:
-        raise InputError(f"has a damaged weight {tensor.name!r}: {one_line(error)}") from None
-    weight = Weight(whole.data_type, whole.shape, source)
-    packed = expected == whole.size and weight.nbytes < expected and tensor.data_type > 20
-    if weight.nbytes != expected and not packed:
-        raise InputError(
-            f"has a damaged weight {tensor.name!r}: shape {list(tensor.dims)} needs "
-            f"{expected} bytes, and it has {weight.nbytes}"
-        )
-    return weight
-
-
-def _extent(tensor: TensorProto, folder: Path | None, expected: int) -> Extent:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    if folder is None:
-        raise InputError(
-            f"keeps its weights in {location!r}, and they are not loaded; pass the model's path"
-        )
-    relative = PureWindowsPath(location)  # reads both kinds of separator
-    path = folder.joinpath(*relative.parts)
-    if relative.anchor or not _inside(path, folder):
-        raise InputError(f"has external data at {location!r}, which is outside its folder")
-    try:
-        size = path.stat().st_size
-        with path.open("rb") as stream:
-            pointer = stream.read(len(_LFS)) == _LFS
-    except OSError as error:
-        raise InputError(f"needs its external data file {path}: {error.strerror}") from None
-    if pointer:
-        raise InputError(f"has external data in {path}, a Git LFS pointer; run `git lfs pull`")
-    offset = int(entries.get("offset", 0))
-    length = int(entries.get("length", expected))
-    if offset < 0 or offset + length > size:
-        raise InputError(
-            f"has truncated external data: {path} holds {size} bytes, "
-            f"and weight {tensor.name!r} ends at {offset + length}"
-        )
-    return Extent(path, offset, length)
-
-
-def _inside(path: Path, folder: Path) -> bool:
-    """Links may not lead out either, but for a Hugging Face cache's links to its own blobs."""
-    if not Path(os.path.normpath(path)).is_relative_to(os.path.normpath(folder)):
-        return False
-    homes = [folder, *(p.parent / "blobs" for p in folder.parents if p.name == "snapshots")]
-    return any(path.resolve().is_relative_to(home.resolve()) for home in homes)

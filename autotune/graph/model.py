@@ -41,10 +41,7 @@ class Model:
 
     @cached_property
     def opsets(self) -> dict[str, int]:
-        return {
-            "" if entry.domain == "ai.onnx" else entry.domain: entry.version
-            for entry in self.proto.opset_import
-        }
+        return {entry.domain: entry.version for entry in self.proto.opset_import}
 
     @cached_property
     def magnitudes(self) -> dict[str, float]:

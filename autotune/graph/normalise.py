@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import heapq
 from collections import ChainMap, defaultdict
+from pathlib import Path
 
 import numpy as np
-import onnx.inliner
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from autotune.errors import InputError, one_line, some
+from autotune.errors import InputError, some
+from autotune.graph.functions import inline_functions
 from autotune.graph.model import (
     SMALL_BYTES,
     Model,
@@ -22,38 +23,42 @@ from autotune.graph.model import (
     subgraphs,
     tensor_names,
 )
+from autotune.graph.stored import read_weight
 from autotune.graph.weights import FLOATS, Weight, numpy_type
 
+_OPSET_FOR_CASTS = 13
 _CONSTANT_TYPES = {
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
+    "value_float": ("f", np.float32),
+    "value_floats": ("floats", np.float32),
+    "value_int": ("i", np.int64),
+    "value_ints": ("ints", np.int64),
 }
 
 
-def normalise(model: Model) -> None:
+def normalise(model: Model, folder: Path | None) -> None:
     """Inline functions, make names unique, lift out constants, sort, and drop dead nodes."""
-    if model.proto.functions:
-        try:
-            model.proto = onnx.inliner.inline_local_functions(model.proto)
-        except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-            raise InputError(f"has a function that cannot be inlined: {one_line(error)}") from None
-    model.proto.ir_version = max(model.proto.ir_version, 4)  # lets constants not be inputs
-    graph = model.proto.graph
-    constants = {*model.weights, *(tensor.name for tensor in graph.initializer)}
-    inputs = [value for value in graph.input if value.name not in constants]
-    graph.ClearField("input")
-    graph.input.extend(inputs)
-
+    proto, graph = model.proto, model.proto.graph
     names = Names([*tensor_names(graph), *model.weights])
+    inline_functions(proto, names)
+    proto.ir_version = max(proto.ir_version, 4)  # lets constants not be inputs
+    _import_default_opset(proto)
+    for index, inner in enumerate(graphs(graph)):
+        constants = {*(() if index else model.weights), *(t.name for t in inner.initializer)}
+        constants.update(sparse.values.name for sparse in inner.sparse_initializer)
+        inputs = [value for value in inner.input if value.name not in constants]
+        inner.ClearField("input")
+        inner.input.extend(inputs)
+
     scope = ChainMap({name: name for name in model.weights})
     _make_tensors_unique(graph, scope, names, set(model.weights))
     for inner in list(graphs(graph)):
-        _lift_constants(inner, model.weights)
+        _lift_constants(inner, model.weights, folder)
     _sort(graph, names)
     _name_nodes(model)
+    _load_attributes(model, folder)
     _drop_unused_weights(model)
+    model.proto = ModelProto()
+    model.proto.CopyFrom(proto)  # protobuf frees what was removed only with the whole message
 
 
 def simplify_casts(model: Model) -> None:
@@ -77,6 +82,24 @@ def simplify_casts(model: Model) -> None:
                     model.weights[node.output[0]] = folded
         _remove(graph, model.weights)
     _drop_unused_weights(model)
+
+
+def _import_default_opset(proto: ModelProto) -> None:
+    """Casts need it, under its usual name."""
+    versions = {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
+    versions.setdefault("", _OPSET_FOR_CASTS)
+    proto.ClearField("opset_import")
+    proto.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
+
+
+def _load_attributes(model: Model, folder: Path | None) -> None:
+    for node in model.nodes():
+        for attribute in node.attribute:
+            for tensor in (*([attribute.t] if attribute.HasField("t") else ()), *attribute.tensors):
+                if tensor.data_type != TensorProto.STRING:
+                    weight = read_weight(tensor, node.name, folder)
+                    if tensor.data_location == TensorProto.EXTERNAL:
+                        tensor.CopyFrom(weight.tensor(tensor.name))
 
 
 def _drop_unused_weights(model: Model) -> None:
@@ -122,23 +145,28 @@ def _make_tensors_unique(
         value.name = scope.get(value.name, value.name)
 
 
-def _lift_constants(graph: GraphProto, weights: dict[str, Weight]) -> None:
+def _lift_constants(graph: GraphProto, weights: dict[str, Weight], folder: Path | None) -> None:
     outputs = {value.name for value in graph.output}
     tensors = {tensor.name: tensor for tensor in graph.initializer}
+    sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
     for node in graph.node:
-        if node.op_type == "Constant" and not node.domain and node.output[0] not in outputs:
-            attribute = node.attribute[0]
-            value = helper.get_attribute_value(attribute)
-            if attribute.name in _CONSTANT_TYPES:
-                weights[node.output[0]] = Weight.of(
-                    np.array(value, _CONSTANT_TYPES[attribute.name])
-                )
-            elif attribute.name == "value":
-                tensors[node.output[0]] = value
+        if node.op_type != "Constant" or node.domain or not outputs.isdisjoint(node.output):
+            continue
+        if len(node.output) != 1 or len(node.attribute) != 1:
+            raise InputError(f"has a Constant node {node.name!r} without exactly one value")
+        name, attribute = node.output[0], node.attribute[0]
+        if attribute.name in _CONSTANT_TYPES:
+            field, dtype = _CONSTANT_TYPES[attribute.name]
+            weights[name] = Weight.of(np.array(getattr(attribute, field), dtype))
+        elif attribute.name == "value":
+            tensors[name] = attribute.t
+        elif attribute.name == "sparse_value":
+            sparse[name] = attribute.sparse_tensor
     for name, tensor in tensors.items():
         if tensor.data_type != TensorProto.STRING:
-            raw = numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
-            weights[name] = Weight(tensor.data_type, tuple(tensor.dims), raw)
+            weights[name] = read_weight(tensor, name, folder)
+    weights.update({name: read_weight(each, name, folder) for name, each in sparse.items()})
+    graph.ClearField("sparse_initializer")
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name in weights:
             del graph.initializer[index]

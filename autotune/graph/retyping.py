@@ -42,6 +42,13 @@ class RetypingWriter(Writer):
             return produced
         return self.once((name, data_type), lambda: self._convert(name, produced, data_type))
 
+    def read_for_cast(self, name: str, data_type: int) -> str:
+        """The input of one of the model's own Casts, which does the conversion where it can."""
+        produced = self.read(name, None)
+        if self._guarded(name, data_type):
+            return self.read(name, data_type)
+        return self.read(name, FP32) if {self.types[produced], data_type} == {*NARROW} else produced
+
     def note_range(self, name: str, size: float, data_type: int) -> None:
         smallest, largest = limits(data_type)
         if data_type in NARROW and (size > largest or 0 < size < smallest):
@@ -52,9 +59,18 @@ class RetypingWriter(Writer):
             self.note_range(name, self.source.magnitudes[name], data_type)
             weight = self.weights[name].converted(data_type)
             return self.constant(weight, f"{name}/{TYPE_NAMES[data_type]}")
-        if self.types[produced] in NARROW and data_type in NARROW:
+        guarded = self._guarded(name, data_type)
+        if guarded or (self.types[produced] in NARROW and data_type in NARROW):
             produced = self.read(name, FP32)  # runtimes lack a direct fp16 to bf16 Cast
-        if name in self.layers.masked and data_type in NARROW:
-            self.note_range(name, 2 * limits(FP16)[1], data_type)
+        if guarded and name in self.layers.masked:
             produced = self.clamp(produced, data_type)
+        if guarded and data_type == FP16:
+            self.clamped[name] = None
+            if name in self.layers.faint:
+                produced = self.lift(produced, FP16)
         return self.cast(produced, data_type)
+
+    def _guarded(self, name: str, data_type: int) -> bool:
+        if name in self.layers.masked:
+            return data_type in NARROW
+        return name in self.layers.faint and data_type == FP16

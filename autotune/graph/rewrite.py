@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from autotune.errors import InputError, some
+from autotune.graph.extremes import attribute_magnitudes
 from autotune.graph.forms import FORMS
 from autotune.graph.model import Model
 from autotune.graph.plan import Plan, make_plan
 from autotune.graph.products import write_product
 from autotune.graph.retyping import RetypingWriter
-from autotune.graph.roles import Layers, attribute_magnitudes
+from autotune.graph.roles import Layers
 from autotune.graph.weights import FP32, NARROW, saturate
 from autotune.policy import Policy
 
@@ -42,16 +44,7 @@ def rewrite(layers: Layers, policy: Policy) -> Rewritten:
         raise InputError(f"a barrier must be a tensor that the main graph computes: {some(bad)}")
     writer = _PolicyWriter(layers, make_plan(layers, policy))
     model = writer.write()
-    graph = model.proto.graph
-    written = {name for node in graph.node for name in node.output}
-    outputs = {value.name for value in graph.output}
-    for barrier in policy.barriers:
-        widened = writer.widened.get(barrier)
-        name = widened if widened in written else barrier
-        if name not in outputs:
-            shape = layers.model.shapes.get(barrier)
-            graph.output.append(helper.make_tensor_value_info(name, model.types[name], shape))
-            outputs.add(name)
+    writer.add_barriers(model.proto.graph, policy.barriers)
     return Rewritten(model, writer.plan, tuple(writer.clamped))
 
 
@@ -76,13 +69,30 @@ class _PolicyWriter(RetypingWriter):
             for index, name in enumerate(node.input):
                 if index not in inputs:
                     node.input[index] = self.read(name, self.source.types.get(name))
-                elif node.op_type == "Cast" and name not in self.layers.masked:
-                    node.input[index] = self.read(name, None)
+                elif node.op_type == "Cast":
+                    node.input[index] = self.read_for_cast(name, data_type)
                 else:
                     node.input[index] = self.read(name, data_type)
             self.keep(node)
         for name in layer.float_outputs:
             self.restore(name)
+
+    def add_barriers(self, graph: GraphProto, barriers: Sequence[str]) -> None:
+        """An output must declare its rank, so a tensor whose rank is unknown is flattened."""
+        written = {name for node in graph.node for name in node.output}
+        outputs = {value.name for value in graph.output}
+        for barrier in barriers:
+            name, shape = barrier, self.source.shapes.get(barrier)
+            if self.widened.get(barrier) in written:  # it may hold several parts, side by side
+                name, shape = self.widened[barrier], shape and (None,) * len(shape)
+            if name in outputs:
+                continue
+            outputs.add(name)
+            if shape is None:
+                name = self.op("Flatten", [name], self.types[name], f"{name}/flat", axis=0)
+                shape = 1, None
+                graph.node.append(self._nodes.pop())
+            graph.output.append(helper.make_tensor_value_info(name, self.types[name], shape))
 
     def _retype_attributes(self, node: NodeProto, data_type: int) -> None:
         for size in attribute_magnitudes(node):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto
 
+from autotune.graph.extremes import extremes
 from autotune.graph.model import Model, graphs, reads, subgraphs
 from autotune.graph.schema import Slots, slots
-from autotune.graph.weights import FLOATS, FP16, limits, magnitude
 
 PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
 SHAPE_READERS = {"Shape", "Size"}
@@ -22,7 +22,6 @@ _SELECTING = {
     *("Where", "Relu", "Clip", "Max", "Min", "Neg", "Abs", "TopK", "ReverseSequence"),
     *("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"),
 }
-_CARRY_MASKS = _SELECTING | {"Add", "Sub", "Mul", "Sum"}
 
 
 class Role(Enum):
@@ -54,24 +53,21 @@ class Layers:
     """The model's nodes by name and in order, each with its role.
 
     `varying` tensors depend on the inputs' values. `masked` ones carry a constant beyond fp16's
-    range, such as an attention mask, and are clamped whenever they are narrowed.
+    range, such as an attention mask, and `faint` ones a constant below it, such as an epsilon.
+    Both are clamped whenever they are narrowed.
     """
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.boundary = {v.name for graph in graphs(model.proto.graph) for v in graph.output}
         self.varying = {v.name for graph in graphs(model.proto.graph) for v in graph.input}
-        self.masked = {n for n, size in model.magnitudes.items() if size > limits(FP16)[1]}
+        self.masked, self.faint = extremes(model, _SELECTING)
         self.by_name: dict[str, Layer] = {}
         quantised = _quantised(model)
         for node in model.nodes():
             varies = any(subgraphs(node)) or not self.varying.isdisjoint(reads(node))
             if node.op_type not in SHAPE_READERS and (varies or node.op_type.startswith("Random")):
                 self.varying.update(name for name in node.output if name)
-            if _holds_mask(node) or (
-                node.op_type in _CARRY_MASKS and not self.masked.isdisjoint(node.input)
-            ):
-                self.masked.update(n for n in node.output if model.types.get(n) in FLOATS)
             found = None if node.name in quantised else slots(model, node)
             if found and (node.op_type in _SELECTING or not found.outputs):
                 role = Role.PASSIVE
@@ -79,19 +75,6 @@ class Layers:
                 role = Role.ACTIVE if found and varies else Role.FIXED
             self.by_name[node.name] = Layer(node, role, None if role is Role.FIXED else found)
         self.active = [layer for layer in self.by_name.values() if layer.role is Role.ACTIVE]
-
-
-def attribute_magnitudes(node: NodeProto) -> list[float]:
-    """The sizes of the values that a node holds in attributes and copies into its output."""
-    if node.op_type == "ConstantOfShape":
-        return [magnitude(numpy_helper.to_array(a.t)) for a in node.attribute]
-    if node.op_type in ("Pad", "Clip"):
-        return [abs(a.f) for a in node.attribute if a.type == a.FLOAT]
-    return []
-
-
-def _holds_mask(node: NodeProto) -> bool:
-    return node.op_type != "Clip" and max(attribute_magnitudes(node), default=0) > limits(FP16)[1]
 
 
 def _quantised(model: Model) -> set[str]:

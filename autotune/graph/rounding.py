@@ -14,7 +14,7 @@ from onnx import NodeProto, numpy_helper
 from autotune.graph.model import Model
 from autotune.graph.roles import PRODUCTS, Layers
 from autotune.graph.schema import slots
-from autotune.graph.weights import FLOATS, FP16, FP32, NARROW
+from autotune.graph.weights import BF16, FLOATS, FP16, FP32, NARROW
 from autotune.graph.writer import Writer
 
 
@@ -48,11 +48,15 @@ class _Rounder(Writer):
         return self.once((name, FP32), lambda: self.cast(name, FP32))
 
     def eleven_bits(self, name: str) -> str:
-        """Veltkamp's splitting rounds to TF32 with fp32 operations alone."""
+        """Veltkamp's splitting rounds to TF32 with fp32 operations alone.
+
+        Without the clamp, masks and infinities would come out as NaN.
+        """
 
         def make() -> str:
             wish = f"{name}/tf32"
             spread = self.op("Mul", [name, self.scalar(2.0**13 + 1, FP32)], FP32, wish)
+            spread = self.clamp(spread, BF16)
             return self.op("Sub", [spread, self.op("Sub", [spread, name], FP32, wish)], FP32, wish)
 
         return self.once((name, "tf32"), make)
@@ -99,7 +103,7 @@ class _Simulator(_Rounder):
 class _Prober(_Rounder):
     def __init__(self, layers: Layers, roundings: Mapping[str, Rounding]) -> None:
         super().__init__(layers.model)
-        self.masked = layers.masked
+        self.masked, self.faint = layers.masked, layers.faint
         self.roundings = roundings
 
     def emit(self, node: NodeProto) -> None:
@@ -124,6 +128,8 @@ class _Prober(_Rounder):
                 return self.constant(weight.converted(FP16).converted(data_type), tensor)
         elif original in self.masked:
             tensor, keep_range = self.clamp(self.to_fp32(tensor), FP16), False
+        elif original in self.faint and not keep_range:
+            tensor = self.lift(self.to_fp32(tensor), FP16)
         tensor = self.to_fp32(tensor)
         rounded = self.eleven_bits(tensor) if keep_range else self.cast(tensor, FP16)
         return rounded if self.types[rounded] == data_type else self.cast(rounded, data_type)

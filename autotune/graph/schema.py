@@ -8,14 +8,18 @@ from functools import cache
 import onnx.defs
 from onnx import NodeProto, TensorProto
 
+from autotune.errors import InputError
 from autotune.graph.model import Model, subgraphs
 from autotune.graph.weights import FLOATS
 
 # Their other float inputs are parameters, such as a region or a depth, and not data.
 _ONE_DATA_INPUT = {"Resize", "OneHot", "Dropout"}
+QUANTISED = {
+    *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
+    *("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"),
+}
 # They read or define bits, so a change of type changes their meaning.
-_BIT_EXACT = {"BitCast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
-_BIT_EXACT |= {"QLinearConv", "QLinearMatMul"}
+_BIT_EXACT = {"BitCast", *QUANTISED}
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Signature:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     allowed: dict[str, frozenset[int]]
+    stashes: bool
+    """Whether an attribute, and not the inputs, gives the type of its side outputs."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,28 @@ def signature(model: Model, node: NodeProto) -> Signature | None:
         return None
     version = model.opsets[node.domain]
     return _signature(node.op_type, version, node.domain, len(node.input), len(node.output))
+
+
+def check_node(model: Model, node: NodeProto) -> None:
+    """Raise InputError where a node lacks what its operator requires."""
+    schema = _schema(node.op_type, model.opsets.get(node.domain, 0), node.domain)
+    if schema is None:
+        return
+    given = {attribute.name for attribute in node.attribute}
+    lacks = [
+        name for name, each in schema.attributes.items() if each.required and name not in given
+    ]
+    for names, formals in ((node.input, schema.inputs), (node.output, schema.outputs)):
+        lacks += [
+            formal.name
+            for index, formal in enumerate(formals)
+            if formal.option == schema.FormalParameterOption.Single
+            and not any(names[index : index + 1])
+        ]
+    if len(node.input) > schema.max_input or len(node.output) > schema.max_output:
+        raise InputError(f"is not valid ONNX: {node.op_type} node {node.name!r} has extra tensors")
+    if lacks:
+        raise InputError(f"is not valid ONNX: {node.op_type} node {node.name!r} lacks {lacks[0]!r}")
 
 
 def slots(model: Model, node: NodeProto) -> Slots | None:
@@ -70,6 +98,8 @@ def slots(model: Model, node: NodeProto) -> Slots | None:
         and model.types[node.input[i]] == original
         and found.allowed.get(variable, frozenset()) >= found.allowed[main]
     }
+    if not found.stashes:
+        moving |= set(outputs.values()) - set(inputs.values())
     return Slots(
         tuple(i for i in inputs if inputs[i] in moving),
         tuple(i for i in outputs if outputs[i] in moving),
@@ -79,14 +109,19 @@ def slots(model: Model, node: NodeProto) -> Slots | None:
 
 
 @cache
+def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@cache
 def _signature(
     op_type: str, version: int, domain: str, inputs: int, outputs: int
 ) -> Signature | None:
-    try:
-        schema = onnx.defs.get_schema(op_type, version, domain)
-    except onnx.defs.SchemaError:
-        return None
-    if (inputs and not schema.inputs) or not schema.outputs:
+    schema = _schema(op_type, version, domain)
+    if schema is None or (inputs and not schema.inputs) or not schema.outputs:
         return None
     spelling = {f"tensor({TensorProto.DataType.Name(t).lower()})": t for t in FLOATS}
     return Signature(
@@ -98,4 +133,5 @@ def _signature(
             )
             for constraint in schema.type_constraints
         },
+        "stash_type" in schema.attributes,
     )

@@ -77,6 +77,14 @@ class Writer:
         bounds = [self.scalar(bound, data_type) for bound in (-largest, largest)]
         return self.op("Clip", [tensor, *bounds], data_type, wish)
 
+    def lift(self, tensor: str, narrow: int) -> str:
+        """Raise whatever would round to zero in the type `narrow` to its smallest value."""
+        data_type, wish = self.types[tensor], f"{tensor}/lifted"
+        least = self.scalar(limits(narrow)[0], data_type)
+        size, sign = (self.op(op_type, [tensor], data_type, wish) for op_type in ("Abs", "Sign"))
+        raised = self.op("Max", [size, least], data_type, wish)
+        return self.op("Mul", [raised, sign], data_type, wish)
+
     def constant(self, weight: Weight, wish: str) -> str:
         name = self.tensor_names.fresh(wish)
         self.weights[name] = weight

@@ -15,6 +15,8 @@ def print_explanation(found: Explanation, top: int, console: Console) -> None:
     page.say(f"Error by output ({how}{inputs})", "bold")
     for label, error in found.errors.items():
         figure = "NaN, infinite or misshapen" if error is None else f"{error:.3g}"
+        if error is not None and label in found.exact:
+            figure = f"{error:.0f} values differ"
         floor = found.noise_floor.get(label)
         noise = "" if floor is None else f" (fp32 noise floor about {floor:.2g})"
         page.say(f"{label}: {figure}{noise}", indent=2)

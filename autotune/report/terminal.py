@@ -26,7 +26,8 @@ _OVER = "!"
 def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> None:
     """Print the verdict, its evidence and the files written."""
     page = Page(console)
-    page.say(summary.verdict, "bold green" if summary.met else "bold red")
+    sentences, command = wording.split_verdict(summary)
+    page.say(sentences, "bold green" if summary.met else "bold red")
     if comparison := compare(summary):
         _print_comparison(page, summary, comparison)
     page.gap()
@@ -45,6 +46,10 @@ def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> 
         page.say("Wrote", "bold")
         for path in files:
             page.verbatim(f"  {path}")
+    if command:
+        page.gap()
+        page.say(wording.FINISH)
+        page.verbatim(f"  {command}")
     if not summary.measured:
         page.gap()
         page.say(wording.SIMULATED, "bold yellow")

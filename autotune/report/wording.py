@@ -14,6 +14,7 @@ RANDOM_DATA = (
     "that real inputs show. Pass real samples with --data."
 )
 SIMULATED = "This was simulated on the CPU: nothing was measured on a GPU."
+FINISH = "To finish on a GPU, run: "
 
 _UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 
@@ -64,6 +65,12 @@ def is_over(error: float | None, limit: float | None) -> bool:
     return error is None or (limit is not None and not error <= limit)
 
 
+def split_verdict(summary: Summary) -> tuple[str, str]:
+    """The sentences, and the command that a simulated verdict ends with, if any."""
+    sentences, _, command = summary.verdict.partition(FINISH)
+    return sentences.rstrip(), command
+
+
 def outcome(summary: Summary) -> Candidate | None:
     """The winner or the closest candidate, with the figures that the verdict rests on."""
     if summary.winner is None and not summary.errors:
@@ -80,6 +87,8 @@ def outcome(summary: Summary) -> Candidate | None:
 def outcome_title(summary: Summary) -> str:
     if summary.command == "tune":
         return "winner" if summary.met else "closest"
+    if summary.backend == "outputs":
+        return "outputs"
     return "built" if summary.command == "build" else "engine"
 
 

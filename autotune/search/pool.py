@@ -16,11 +16,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import AutotuneError, BackendError, one_line
+from autotune.errors import AutotuneError, BackendError, DiskError, one_line
 from autotune.search import wire
 
 _POLL_SECONDS = 0.1
 _START_SECONDS = 120.0
+_EXIT_SECONDS = 30.0
 _BUILDS_PER_WORKER = 12  # bounds whatever a runtime leaks
 
 
@@ -55,10 +56,11 @@ class _Worker:
         self.running_since: float | None = None
         root = str(Path(__file__).parents[2])
         code = (
-            f"import sys; sys.path[:] = {[*map(str, sys.path), root]!r}; "
-            "from autotune.search.worker import main; main()"
+            "import os, sys; replies = os.dup(1); os.dup2(2, 1); "  # libraries print to the log
+            f"sys.path[:] = {[*map(str, sys.path), root]!r}; "
+            "from autotune.search.worker import main; main(replies)"
         )
-        with log.open("wb") as stream:
+        with log.open("ab") as stream:  # so that it can be emptied between tasks
             self.process = subprocess.Popen(
                 [sys.executable, "-c", code],
                 stdin=subprocess.PIPE,
@@ -88,10 +90,15 @@ class _Worker:
 
     def _listen(self, inbox: queue.SimpleQueue[Any]) -> None:
         assert self.process.stdout is not None
-        with self.process.stdout as stream, suppress(EOFError):
-            while True:
-                inbox.put((self, *wire.receive(stream)))
-        inbox.put((self, "died", None))
+        try:
+            with self.process.stdout as stream:
+                while True:
+                    inbox.put((self, *wire.receive(stream)))
+        except EOFError:
+            inbox.put((self, "died", None))
+        except Exception as error:
+            problem = BackendError(f"the worker's reply cannot be read: {one_line(error)}")
+            inbox.put((self, "error", problem))
 
 
 class Pool:
@@ -101,6 +108,7 @@ class Pool:
         self.size = 1
         self.setup: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
         """Sent to each worker before its next task."""
+        self.on_poll: Callable[[], None] = lambda: None
         self._folder = folder
         self._workers: list[_Worker] = []
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -117,9 +125,15 @@ class Pool:
     def start_workers(self) -> None:
         while len(self._workers) < self.size:
             self._started += 1
-            self._workers.append(_Worker(self._folder / f"worker-{self._started}.log", self._inbox))
+            log = self._folder / f"worker-{self._started}.log"
+            try:
+                self._workers.append(_Worker(log, self._inbox))
+            except OSError as error:
+                raise DiskError(f"cannot start a worker: {error}") from error
 
     def submit(self, task: Task) -> Task:
+        for dead in [worker for worker in self._workers if worker.process.poll() is not None]:
+            self.retire_if_idle(dead)
         self.start_workers()
         worker = next(worker for worker in self._workers if worker.task is None)
         worker.task, task.worker = task, worker
@@ -133,6 +147,7 @@ class Pool:
 
     def poll(self) -> Task | None:
         """A task that has ended, or None after a short wait."""
+        self.on_poll()
         try:
             worker, kind, value = self._inbox.get(timeout=_POLL_SECONDS)
         except queue.Empty:
@@ -141,7 +156,8 @@ class Pool:
             return None
         task: Task | None = worker.task
         if kind == "died":
-            worker.process.wait()
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(_EXIT_SECONDS)
             kind, value = "error", BackendError(_death(worker))
         if task is None:
             self.retire(worker)
@@ -213,8 +229,10 @@ class Pool:
 
 def _death(worker: _Worker) -> str:
     status = worker.process.returncode
+    if status is None:
+        return f"the worker stopped replying{worker.last_words()}"
     if status >= 0:
         return f"the worker exited with status {status}{worker.last_words()}"
-    name = signal.Signals(-status).name
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
     cause = ", most likely for want of memory" if name == "SIGKILL" else ""
     return f"the worker was killed by {name}{cause}{worker.last_words()}"

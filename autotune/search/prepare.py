@@ -54,6 +54,8 @@ def prepare(
     seed: int = 0,
     hold_out: bool = False,
 ) -> Problem:
+    if seed < 0:
+        raise InputError(f"--seed must be 0 or more, not {seed}")
     checks = budget.checks(model.outputs)
     real = data is not None and not (isinstance(data, str) and data == RANDOM)
     if data is None or not real:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from autotune.errors import BackendError
+from autotune.errors import BackendError, DiskError
 
 
 def scratch_root() -> Path:
@@ -21,6 +21,11 @@ def scratch_root() -> Path:
     if user is not None and root.lstat().st_uid != user:
         raise BackendError(f"{root} belongs to another user; set TMPDIR to another folder")
     return root
+
+
+def scratch_failure(error: OSError) -> DiskError:
+    where = error.filename or f"the scratch space in {tempfile.gettempdir()}"
+    return DiskError(f"cannot use {where}: {error.strerror or error}; TMPDIR moves scratch files")
 
 
 class Scratch:

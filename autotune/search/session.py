@@ -19,12 +19,12 @@ import psutil
 from autotune import backends
 from autotune.backends import machine
 from autotune.backends.base import Settings
-from autotune.errors import DiskError, InputError, one_line
+from autotune.errors import InputError, one_line
 from autotune.search import tasks, wire
 from autotune.search.bench import Bench
 from autotune.search.pool import Pool, Task
 from autotune.search.problem import Problem
-from autotune.search.scratch import Scratch
+from autotune.search.scratch import Scratch, scratch_failure
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,7 @@ class Session:
         self.pool.close()
         self.scratch.close()
         if isinstance(error, OSError):
-            raise DiskError(
-                f"cannot use {error.filename or 'the disk'}: {error.strerror}"
-            ) from error
+            raise scratch_failure(error) from error
 
     @property
     def description(self) -> tasks.Description:
@@ -140,6 +138,12 @@ class Session:
                 raise KeyboardInterrupt
             self.interrupted = True
 
+        def acknowledge() -> None:  # a signal handler must not write to a stream that is in use
+            if self.interrupted:
+                self.pool.on_poll = lambda: None
+                log.info("Finishing with the best so far; press Ctrl-C again to stop at once")
+
+        self.pool.on_poll = acknowledge
         previous = {}
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):

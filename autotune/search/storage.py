@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
+import logging
 import os
 import re
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from urllib.parse import unquote
 
 import optuna
 from filelock import FileLock
-from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage
+from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 from sqlalchemy.exc import ArgumentError, IntegrityError, ProgrammingError, SQLAlchemyError
 
@@ -23,7 +25,11 @@ from autotune.errors import BackendError, DiskError, InputError, one_line
 Location = str | os.PathLike[str] | None
 
 _JOURNAL_START = b'{"op_code"'
-_PASSWORDS = re.compile(r"://[^:/@]*:(.*)@|[?&]password=([^&]*)")
+_QUERY_PASSWORD = re.compile(r"[?&]\w*password=([^&]*)")
+_USER_PASSWORD = re.compile(r"://[^:/]*:(.*)@")
+_NEARLY_A_URL = re.compile(r"^(postgres(ql)?|mysql)(\+\w+)?:|\bpassword=")
+_CHATTY_LOGGERS = "optuna", "alembic"
+_quiet = threading.RLock()
 
 
 def is_url(location: Location) -> bool:
@@ -32,14 +38,17 @@ def is_url(location: Location) -> bool:
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_logger("optuna").level
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    """For one thread at a time, since levels and warning filters belong to the whole process."""
+    with _quiet, warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY_LOGGERS)}
+        try:
+            for logger in levels:
+                logger.setLevel(logging.ERROR)
             yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+        finally:
+            for logger, level in levels.items():
+                logger.setLevel(level)
 
 
 @contextmanager
@@ -52,7 +61,8 @@ def storage_errors(location: Location) -> Iterator[None]:
             f"cannot write the study {hidden(location, location)}: {error.strerror}"
         ) from None
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        cause = one_line(hidden(getattr(error, "orig", None) or error, location), 300)
+        inner = error if isinstance(error, SQLAlchemyError) else error.__cause__ or error
+        cause = one_line(hidden(getattr(inner, "orig", None) or inner, location), 300)
         raise BackendError(
             f"the study database {hidden(location, location)} failed: {cause}"
         ) from None
@@ -60,9 +70,9 @@ def storage_errors(location: Location) -> Iterator[None]:
 
 def hidden(text: object, location: Location) -> str:
     """`text` without the password that `location` holds."""
-    shown = str(text)
-    for match in _PASSWORDS.finditer(str(location) if is_url(location) else ""):
-        secret = match[1] or match[2] or ""
+    shown, url = str(text), str(location) if is_url(location) else ""
+    secrets = _QUERY_PASSWORD.findall(url) + _USER_PASSWORD.findall(_QUERY_PASSWORD.sub("", url))
+    for secret in secrets:
         for spelling in filter(None, (secret, unquote(secret), *secret.split("@"))):
             shown = re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", "***", shown)
     return shown
@@ -71,8 +81,17 @@ def hidden(text: object, location: Location) -> str:
 def open_storage(location: Location) -> BaseStorage:
     if location is None:
         return InMemoryStorage()
-    with storage_errors(location):
+    if isinstance(location, str) and not is_url(location) and _NEARLY_A_URL.search(location):
+        raise InputError("--storage is not a database URL, such as postgresql://user@host/database")
+    with storage_errors(location), quiet_optuna():
         return _database(str(location)) if is_url(location) else _journal(Path(location))
+
+
+def close_storage(storage: BaseStorage) -> None:
+    """Give back a database's connections."""
+    backend = getattr(storage, "_backend", None)
+    if isinstance(backend, RDBStorage):
+        backend.engine.dispose()
 
 
 def _database(url: str) -> BaseStorage:
@@ -82,11 +101,14 @@ def _database(url: str) -> BaseStorage:
         address = f"postgresql+{driver}://{url.partition('://')[2]}"
     for attempt in range(5):
         try:
-            return optuna.storages.get_storage(address)
+            return _connect(address)
         except ImportError:
             raise BackendError(
                 "a database study needs a driver: pip install 'psycopg[binary]'"
             ) from None
+        except RuntimeError as error:  # its tables are those of another version of Optuna
+            cause = one_line(hidden(error, url))
+            raise InputError(f"cannot use --storage {hidden(url, url)}: {cause}") from None
         except (ArgumentError, ValueError) as error:
             cause = one_line(hidden(error, url))
             raise InputError(
@@ -99,7 +121,12 @@ def _database(url: str) -> BaseStorage:
             AssertionError,
         ):
             time.sleep(0.3 * (attempt + 1))  # another machine is creating the tables
-    return optuna.storages.get_storage(address)
+    return _connect(address)
+
+
+def _connect(address: str) -> BaseStorage:
+    """A connection may be dropped while it sits idle through a long build."""
+    return optuna.storages.get_storage(RDBStorage(address, {"pool_pre_ping": True}))
 
 
 def _journal(path: Path) -> BaseStorage:
@@ -127,13 +154,20 @@ class _MendingLock:
 
     def acquire(self) -> bool:
         self._lock.acquire()
+        try:
+            self._mend()
+        except BaseException:
+            self._lock.release()
+            raise
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _mend(self) -> None:
         with self._journal.open("r+b") as stream:
             if stream.seek(0, os.SEEK_END):
                 stream.seek(-1, os.SEEK_END)
                 if stream.read(1) != b"\n":
                     stream.seek(0)
                     stream.truncate(stream.read().rfind(b"\n") + 1)
-        return True
-
-    def release(self) -> None:
-        self._lock.release()

@@ -10,8 +10,10 @@ import os
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +29,19 @@ from autotune.budget import Check
 from autotune.errors import AutotuneError, InputError
 from autotune.policy import Policy, digest, policy_key
 from autotune.search.records import Record
-from autotune.search.storage import Location, is_url, open_storage, quiet_optuna, storage_errors
+from autotune.search.storage import (
+    Location,
+    close_storage,
+    is_url,
+    open_storage,
+    quiet_optuna,
+    storage_errors,
+)
 
 BEAT_SECONDS = 10.0
 DEAD_AFTER_SECONDS = 60.0
+
+_SUSPECT_STREAK = 3
 
 Params = Mapping[str, tuple[Any, BaseDistribution]]
 
@@ -48,14 +59,24 @@ class Study:
     ) -> None:
         self._location, self._checks, self._limits = location, checks, limits
         self._storage = open_storage(location)
-        self._me = {"host": _host(), "pid": os.getpid(), "since": psutil.Process().create_time()}
+        self._me = {
+            "host": _host(),
+            "pid": os.getpid(),
+            "since": psutil.Process().create_time(),
+            "run": uuid.uuid4().hex[:8],
+        }
+        self._forgotten: set[int] = set()
         self._parsed: dict[int, Record] = {}
         self._beats: dict[str, tuple[object, float]] = {}
         self._mine: set[int] = set()
         self._closing = threading.Event()
         self.notes: list[str] = []
-        with self._guard():
-            self._join(name, identity)
+        try:
+            with self._guard():
+                self._join(name, identity)
+        except BaseException:
+            close_storage(self._storage)
+            raise
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
 
@@ -65,6 +86,7 @@ class Study:
         with suppress(AutotuneError):
             for trial in list(self._mine):
                 self.abandon(trial)
+        close_storage(self._storage)
 
     def recall(self, key: str) -> Any:
         """What this study, or one with another budget, has kept under `key`."""
@@ -79,20 +101,13 @@ class Study:
             self._storage.set_study_system_attr(self._id, f"autotune:{key}", value)
 
     def records(self) -> list[Record]:
-        """The finished trials in order, one for each policy.
-
-        A failure is forgotten if it happened under other limits, or if nothing ever worked, so
-        that a mended machine gets another try.
-        """
+        """The finished trials in order, one for each policy. A success outranks a failure."""
         with self._guard():
             found = self._records_of(self._id)
-        worked = any(record.failure is None for record in found)
         unique: dict[str, Record] = {}
-        for record in found:
-            recent = record.number >= self._first_new
-            if record.failure is None or recent or (worked and record.limits == self._limits):
-                unique.setdefault(record.key, record)
-        return list(unique.values())
+        for record in sorted(found, key=lambda record: record.failure is not None):
+            unique.setdefault(record.key, record)
+        return sorted(unique.values(), key=lambda record: record.number)
 
     def running(self) -> list[Policy]:
         """What live processes are building. A dead one's trials are given up, to be built anew."""
@@ -120,20 +135,19 @@ class Study:
         return trial
 
     def finish(self, trial: int, record: Record) -> None:
-        self._mine.discard(trial)
         record = record.model_copy(update={"limits": self._limits})
         with self._guard():
             try:
                 self._storage.set_trial_user_attr(trial, "record", _dump(record))
                 if record.failure is not None:
                     self._storage.set_trial_state_values(trial, TrialState.FAIL)
-                    return
-                optuna.Trial(self._study, trial).set_constraint("error", self._excess(record))
-                self._storage.set_trial_state_values(
-                    trial, TrialState.COMPLETE, [record.cost or 0.0]
-                )
+                else:
+                    optuna.Trial(self._study, trial).set_constraint("error", self._excess(record))
+                    cost = [record.cost or 0.0]
+                    self._storage.set_trial_state_values(trial, TrialState.COMPLETE, cost)
             except UpdateFinishedTrialError:  # this process was taken for dead
                 self._add(record)
+        self._mine.discard(trial)
 
     def abandon(self, trial: int) -> None:
         self._mine.discard(trial)
@@ -150,7 +164,7 @@ class Study:
         full = f"{family}/{digest([check.limit for check in self._checks])[:8]}"
         others = [s for s in self._storage.get_all_studies() if s.study_name.startswith(f"{name}/")]
         strangers = [s for s in others if not s.study_name.startswith(family)]
-        if strangers and (is_url(self._location) or len(strangers) == len(others)):
+        if strangers and len(strangers) == len(others):
             theirs = strangers[-1].user_attrs.get("identity", {})
             changes = [
                 f"{what} ({theirs[what]} there, {value} here)"
@@ -175,12 +189,29 @@ class Study:
             for s in others
             if s.study_name.startswith(family) and s.study_name != full
         ]
+        for study in (self._id, *self._siblings):
+            self._forget_doubtful_failures(study)
         known = {record.key for record in self._records_of(self._id)}
         for record in (r for sibling in self._siblings for r in self._records_of(sibling)):
             if record.key not in known:
                 known.add(record.key)
                 self._add(record.model_copy(update={"reused": True}))
-        self._first_new = self._storage.get_n_trials(self._id)
+
+    def _forget_doubtful_failures(self, study: int) -> None:
+        """Those under other limits, and those that look like the machine's fault: all of a run's
+        builds, or a streak of them at its end.
+        """
+        runs: dict[str, list[tuple[int, Record]]] = {}
+        for trial, record in self._finished(study):
+            if record.failure is not None and record.limits != self._limits:
+                self._forgotten.add(trial._trial_id)
+            if "owner" in trial.user_attrs:
+                run = runs.setdefault(digest(trial.user_attrs["owner"]), [])
+                run.append((trial._trial_id, record))
+        for run in runs.values():
+            streak = list(takewhile(lambda each: each[1].failure is not None, reversed(run)))
+            if len(streak) >= min(len(run), _SUSPECT_STREAK):
+                self._forgotten.update(trial_id for trial_id, _ in streak)
 
     def _add(self, record: Record) -> None:
         worked = record.failure is None
@@ -196,14 +227,15 @@ class Study:
         return min(record.used(self._checks), 1e9) - 1  # JSON has no infinity
 
     def _records_of(self, study: int) -> list[Record]:
+        return [r for trial, r in self._finished(study) if trial._trial_id not in self._forgotten]
+
+    def _finished(self, study: int) -> Iterator[tuple[FrozenTrial, Record]]:
         """A trial counts from when its record is stored, even if its process then dies."""
-        records = []
         for trial in self._storage.get_all_trials(study, deepcopy=False):
             if "record" in trial.user_attrs:
                 if trial._trial_id not in self._parsed:
                     self._parsed[trial._trial_id] = _parse(trial)
-                records.append(self._parsed[trial._trial_id])
-        return records
+                yield trial, self._parsed[trial._trial_id]
 
     def _live(self) -> list[FrozenTrial]:
         live = []
@@ -215,14 +247,9 @@ class Study:
         return live
 
     def _alive(self, owner: dict[str, Any]) -> bool:
-        """Elsewhere, by whether its heartbeat changes, so that clocks need not agree."""
-        if owner["host"] == self._me["host"]:
-            try:
-                process = psutil.Process(owner["pid"])
-                same = abs(process.create_time() - owner["since"]) < 2
-                return bool(same and process.status() != psutil.STATUS_ZOMBIE)
-            except psutil.NoSuchProcess:
-                return False
+        """By whether its heartbeat changes, so that clocks need not agree."""
+        if owner["host"] == self._me["host"] and _has_exited(owner):
+            return False
         key = _beat_key(owner)
         beat = self._storage.get_study_system_attrs(self._id).get(key)
         if key not in self._beats or self._beats[key][0] != beat:
@@ -234,6 +261,15 @@ class Study:
             with suppress(AutotuneError), storage_errors(self._location):
                 if self._mine:
                     self._storage.set_study_system_attr(self._id, _beat_key(self._me), time.time())
+
+
+def _has_exited(owner: Mapping[str, Any]) -> bool:
+    try:
+        process = psutil.Process(owner["pid"])
+        same = abs(process.create_time() - owner["since"]) < 2
+        return not same or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
 
 
 def _beat_key(owner: Mapping[str, Any]) -> str:

@@ -137,6 +137,7 @@ class Trials:
                 self._land(flight)
             else:
                 self.session.pool.cancel(flight.task)
+                shutil.rmtree(self.folder(policy_key(flight.policy)), ignore_errors=True)
                 if flight.trial is not None:
                     self.study.abandon(flight.trial)
         self._refresh()
@@ -158,11 +159,14 @@ class Trials:
         if task.error is not None:
             record.failure = str(task.error)
             shutil.rmtree(self.folder(record.key), ignore_errors=True)
-            if flight.trial is None and self.record_of(flight.policy):
+            known = self.record_of(flight.policy)
+            if flight.trial is None and known is not None and known.failure is None:
                 raise BackendError(f"the study's baseline cannot be built here: {task.error}")
         else:
             record = self._measured(record, task.value)
             self._durations.append(task.seconds)
+            for other in self._flights:
+                other.task.limit = self.limit
             if record.unstable or record.fault:
                 self.session.pool.retire_if_idle(task.worker)  # it may have written out of bounds
         record.seconds = task.seconds

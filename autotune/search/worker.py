@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import faulthandler
 import os
 import queue
@@ -12,36 +13,37 @@ import threading
 import traceback
 from typing import IO, Any
 
-from autotune.errors import AutotuneError, BackendError, DiskError, one_line
+from autotune.errors import AutotuneError, BackendError, one_line
 from autotune.search import wire
+from autotune.search.bench import Bench
+from autotune.search.scratch import scratch_failure
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
+def main(reply_descriptor: int) -> None:
     if sys.platform == "linux":  # works even while a hung library holds the interpreter
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints goes to the log
+    replies = os.fdopen(reply_descriptor, "wb")
     faulthandler.enable()
     tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(sys.stdin.buffer, tasks), daemon=True).start()
-
-    from autotune.search.bench import Bench
-
     bench = Bench(lambda waiting: wire.send(replies, ("waiting", waiting)))
     while True:
         function, arguments = tasks.get()
         try:
             reply = "done", function(bench, *arguments)
-        except AutotuneError as error:
-            reply = "error", error
-        except OSError as error:
-            reply = "error", DiskError(f"a worker cannot use its scratch files: {error}")
         except Exception as error:
-            traceback.print_exc()
-            reply = "error", BackendError(f"{type(error).__name__}: {one_line(error)}")
+            reply = "error", _explained(error)
         wire.send(replies, reply)
+
+
+def _explained(error: Exception) -> AutotuneError:
+    if isinstance(error, AutotuneError):
+        return error
+    if isinstance(error, OSError) and error.errno not in (None, errno.ENOMEM):
+        return scratch_failure(error)
+    return BackendError(f"{type(error).__name__}: {one_line(error)}")
 
 
 def _listen(stream: IO[bytes], tasks: queue.SimpleQueue[Any]) -> None:

@@ -1,0 +1,101 @@
+"""What `verify` checks against: the original model, or saved inputs and expected outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from autotune.api.arguments import budget_from, profile_from
+from autotune.budget import Budget, MaxErr
+from autotune.errors import InputError, one_line
+from autotune.graph.model import Model
+from autotune.policy import Policy, ShapeRange
+from autotune.samples import Shapes, load_outputs, load_samples
+from autotune.samples.golden import raw_folders
+from autotune.search.prepare import check_expected, prepare
+from autotune.search.problem import Problem
+from autotune.summary import Data
+from autotune.tensors import TensorSpec
+
+Interface = tuple[list[TensorSpec], list[TensorSpec]]
+"""Inputs and outputs."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """As the user gave it."""
+
+    model: Path | None
+    data: str | None
+    reference: str | None
+    max_err: MaxErr | None
+    metric: str | None = None
+    tie_tol: float | None = None
+    shapes: Sequence[Shapes | None] = ()
+    policy: Path | None = None
+    seed: int = 0
+
+    def load_policy(self) -> Policy | None:
+        return Policy.load(self.policy) if self.policy else None
+
+    def budget(self, policy: Policy | None) -> Budget:
+        return budget_from(policy, self.max_err, self.metric, self.tie_tol)
+
+    def from_model(self, budget: Budget, model: Model, profile: dict[str, ShapeRange]) -> Problem:
+        assert self.model is not None
+        profile = {**profile, **profile_from(model, None, *self.shapes)}
+        return prepare(
+            self.model,
+            model,
+            budget,
+            data=self.data,
+            reference=self.reference,
+            profile=profile,
+            seed=self.seed,
+        )
+
+    def saved_files(self) -> tuple[str, str]:
+        """The inputs and the expected outputs. A golden folder holds both."""
+        if self.data and (self.reference or self._golden()):
+            return self.data, self.reference or self.data
+        raise InputError(
+            "give --model, or a folder from --save-golden as --data, "
+            "or saved inputs and outputs with --data and --reference"
+        )
+
+    def from_saved_files(
+        self, name: str, budget: Budget, interface: Interface, profile: dict[str, ShapeRange]
+    ) -> Problem:
+        (data, reference), (inputs, outputs) = self.saved_files(), interface
+        ranges = {s.name: profile[s.name] for s in inputs if s.dynamic and s.name in profile}
+        samples = load_samples(data, inputs, ranges)
+        expected = load_outputs(reference, outputs, samples)
+        checks = budget.checks(outputs)
+        for index, each in enumerate(expected):
+            check_expected(checks, each, f"sample {index}")
+        about = Data(kind="real", samples=len(samples), held_out=0, reference="user")
+        given = list(range(len(samples)))
+        return Problem(name, None, samples, expected, budget, checks, ranges, about, given)
+
+    def golden_interface(self) -> Interface:
+        """For where there is neither a model nor an engine to tell it."""
+        folders = self._golden()
+        if not folders:
+            raise InputError("--outputs needs --model, or a folder from --save-golden as --data")
+        return _specs(folders[0] / "inputs.npz"), _specs(folders[0] / "outputs.npz")
+
+    def _golden(self) -> list[Path]:
+        if self.data is None or not Path(self.data).is_dir():
+            return []
+        return raw_folders(Path(self.data), "output")
+
+
+def _specs(path: Path) -> list[TensorSpec]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return [TensorSpec(name, a.dtype, (None,) * a.ndim) for name, a in arrays.items()]
+    except Exception as error:  # NumPy and zipfile raise many kinds
+        raise InputError(f"cannot read {path}, so give --model: {one_line(error)}") from None

@@ -1,0 +1,139 @@
+"""Every kind of model, at the oldest and newest opsets and where operators changed."""
+
+import contextlib
+
+import onnx
+import pytest
+from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
+from graph.kinds import IO, KINDS, W
+from nets import mlp, net, samples_for, saved
+
+import autotune
+from autotune.backends.base import Settings
+from autotune.backends.trt_build import build_engine
+from autotune.graph.cpu import cpu_session
+from autotune.graph.load import load_model
+from autotune.graph.weights import BF16, FP16, FP32, FP64
+from autotune.policy import Options, Policy
+
+
+def newest_opset(name):
+    for opset in range(onnx.defs.onnx_opset_version(), 18, -1):
+        with contextlib.suppress(Exception):
+            cpu_session(make(name, opset).SerializeToString(), threads=1)
+            return opset
+    raise AssertionError("ONNX Runtime runs it at no recent opset")
+
+
+def make(name, opset=17):
+    return KINDS[name][0](max(opset, KINDS[name][1]))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_is_rewritten_validly(name):
+    for opset in sorted({max(n, KINDS[name][1]) for n in (9, 10, 11, 13, 18, newest_opset(name))}):
+        model = make(name, opset)
+        (inputs,) = samples_for(model)
+        expected = run(model, inputs)
+        if "fp16" not in name:
+            assert_same_bits(run(rewritten(model, "fp32"), inputs), expected)
+        for precision, share in (("fp16", 0.01), ("bf16", 0.08), ("compensated_acc32", 0.01)):
+            assert_near(simulate(rewritten(model, precision), inputs), expected, share)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_products_go_to_fp16(name):
+    mixed = rewritten(make(name), "fp16")
+    found = [types for op in ("MatMul", "Conv", "Gemm") for types in input_types(mixed, op)]
+    if name == "quantised":
+        assert found.pop(0) == [FP32, FP32]
+    assert {each for types in found for each in types} == {FP16}
+
+
+@pytest.mark.parametrize("name", ["branches", "loop", "quantised", "resize", "existing_casts"])
+def test_tensorrt_builds_the_rewritten_graph(name, tmp_path):
+    trt = pytest.importorskip("tensorrt_rtx")
+    model = make(name)
+    path = saved(rewritten(model, "fp16"), tmp_path)
+    assert build_engine(trt, path, Options(), samples_for(model), Settings(), "SM89").nbytes
+
+
+def test_resize_keeps_its_parameters_in_fp32():
+    for name in ("resize", "computed_scales_and_optional_inputs"):
+        ((data, _, scales),) = input_types(rewritten(make(name), "fp16"), "Resize")
+        assert (data, scales) == (FP16, FP32)
+
+
+def test_shape_arithmetic_keeps_its_type():
+    mixed = rewritten(make("computed_scales_and_optional_inputs"), "fp16")
+    assert input_types(mixed, "Div") == [[FP32, FP32]]
+
+
+def test_quantised_layers_are_left_intact():
+    model = make("quantised")
+    assert list(rewritten(model, "fp16").graph.node)[:7] == list(model.graph.node)[:7]
+
+
+def test_a_shared_weight_is_stored_once_for_each_type():
+    model = net(IO + "{ a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }", w=W)
+    mixed = rewritten(model, Policy(default="fp16", layers={"b": "fp32"}))
+    assert input_types(mixed, "MatMul") == [[FP16] * 2, [FP32] * 2, [FP16] * 2]
+    assert sorted(tensor.data_type for tensor in mixed.graph.initializer) == [FP32, FP16]
+
+
+def test_fp32_widens_an_fp16_model_and_leaves_an_fp64_one():
+    assert input_types(rewritten(make("wholly_fp16"), "fp32"), "MatMul") == [[FP32] * 2]
+    assert input_types(rewritten(make("fp64"), "fp32"), "MatMul") == [[FP64] * 2]
+
+
+def test_bf16_is_used_only_where_the_opset_has_it():
+    assert input_types(rewritten(mlp((4, 4), opset=12), "bf16"), "MatMul") == [[FP32] * 2]
+    assert input_types(rewritten(mlp((4, 4), opset=13), "bf16"), "MatMul") == [[BF16] * 2]
+
+
+def test_no_cast_goes_straight_between_the_two_half_types():
+    model = net(IO + "{ a = Tanh(x) c = Cast<to=1>(a) y = MatMul(c, w) }", w=W)
+    mixed = load_model(rewritten(model, Policy(default="fp16", layers={"y": "bf16"})))
+    casts = [node for node in mixed.nodes() if node.op_type == "Cast"]
+    assert all(FP32 in (mixed.types[n.input[0]], mixed.types[n.output[0]]) for n in casts)
+
+
+def test_nodes_get_distinct_names_that_are_the_same_each_time():
+    model = make("unnamed_and_unsorted")
+    assert [node.name for node in load_model(model).nodes()] == ["MatMul_0_1", "MatMul_0", "Add_2"]
+    for node in model.graph.node:
+        node.name = "twin"
+    assert [node.name for node in load_model(model).nodes()] == ["twin", "twin_1", "twin_2"]
+
+
+def test_stale_annotations_are_ignored():
+    model = mlp()
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("add0_out", FP64, [7]))
+    assert input_types(rewritten(model, "fp16"), "Relu") == [[FP16]]
+
+
+def test_a_model_without_the_default_opset():
+    model = net(IO + "{ y = ai.onnx.ml.Binarizer(x) }")
+    model.opset_import[0].CopyFrom(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    (inputs,) = samples_for(model)
+    assert_same_bits(simulate(rewritten(model, "bf16"), inputs), run(model, inputs))
+
+
+def test_apply_leaves_the_callers_model_alone():
+    model = make("branches")
+    before = model.SerializeToString()
+    autotune.apply(model, Policy.uniform("fp16"))
+    assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (Policy(default="fp16", layers={"nope": "fp32"}), "layers that the model lacks: 'nope'"),
+        (Policy(default="fp16", barriers=("x",)), "main graph computes: 'x'"),
+        (Policy(default="fp16", barriers=("t",)), "main graph computes: 't'"),
+    ],
+)
+def test_a_policy_that_does_not_fit_is_refused(policy, message):
+    with pytest.raises(autotune.InputError, match=message):
+        autotune.apply(make("branches"), policy)

@@ -1,0 +1,62 @@
+"""How many builds run at once, and who may use the GPU when."""
+
+import threading
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from autotune.backends import machine
+from autotune.search import session
+from autotune.search.bench import Bench
+
+GIB = 2**30
+
+
+@pytest.mark.parametrize(
+    ("host", "gpu", "shared", "builds_use_gpu", "jobs"),
+    [
+        (64, 64, False, False, 6),
+        (8, 64, False, False, 3),
+        (64, 4, False, False, 3),
+        (8, 8, True, False, 1),
+        (1, 64, False, False, 1),
+        (64, 64, False, True, 1),
+    ],
+)
+def test_jobs_fit_the_free_memory(monkeypatch, host, gpu, shared, builds_use_gpu, jobs):
+    monkeypatch.setattr(session, "cores", lambda: 32)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=host * GIB))
+    monkeypatch.setattr(machine, "free_gpu_bytes", lambda _: gpu * GIB)
+    monkeypatch.setattr(machine, "shares_memory", lambda: shared)
+    found = SimpleNamespace(gpu_id="GPU-0", builds_use_gpu=builds_use_gpu, resident_bytes=2 * GIB)
+    run, problem = SimpleNamespace(description=found), SimpleNamespace(model=None)
+    assert session.Session._jobs(run, problem) == jobs
+
+
+def crowd_the_gpu():
+    machine.gpu_processes = lambda _: 2
+
+
+def test_another_process_on_the_gpu_is_announced(site):
+    run = site.run(trials=2, before=crowd_the_gpu)
+    assert any("another process is using the GPU" in each for each in run.result["warnings"])
+    assert "Estimated time left: at most" in run.output
+
+
+def test_timing_waits_for_every_other_use_of_the_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    waiting, timing = threading.Event(), threading.Event()
+    checker, timer = Bench(lambda _: None), Bench(lambda _: waiting.set())
+    checker.backend = timer.backend = SimpleNamespace(gpu_id=lambda: "GPU-0")
+
+    def time_it():
+        with timer.gpu(alone=True):
+            timing.set()
+
+    thread = threading.Thread(target=time_it)
+    with checker.gpu(alone=False), checker.gpu(alone=False):
+        thread.start()
+        assert waiting.wait(240) and not timing.wait(0.2)
+    thread.join()
+    assert timing.is_set()

@@ -1,0 +1,196 @@
+"""Several processes on one study in PostgreSQL."""
+
+import os
+import signal
+import socket
+import uuid
+from contextlib import closing
+
+import pytest
+import sqlalchemy
+from runs import finished_keys, stored_trials, wait_for
+
+from autotune import InputError, Policy
+from autotune.budget import Check
+from autotune.search import study
+from autotune.search.records import Record
+from autotune.search.storage import hidden, open_storage
+
+SERVER = os.environ.get("AUTOTUNE_TEST_POSTGRES")
+
+
+def execute(statement):
+    url = sqlalchemy.make_url(SERVER).set(drivername="postgresql+psycopg")
+    engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.execute(sqlalchemy.text(statement))
+    engine.dispose()
+
+
+def changed(url, **parts):
+    return sqlalchemy.make_url(url).set(**parts).render_as_string(hide_password=False)
+
+
+@pytest.fixture
+def database():
+    if SERVER is None:
+        pytest.skip("needs the URL of a PostgreSQL server in AUTOTUNE_TEST_POSTGRES")
+    name = f"test_{uuid.uuid4().hex}"
+    execute(f"create database {name}")
+    yield changed(SERVER, database=name)
+    execute(f"drop database {name} with (force)")
+
+
+def join(location, **identity):
+    return closing(study.Study(location, "s", identity, [Check("y", "y", 1e-3)], ""))
+
+
+def elsewhere():
+    study._host = lambda: uuid.uuid4().hex
+
+
+def impatient():
+    study.DEAD_AFTER_SECONDS = 0.5
+
+
+def test_three_processes_share_a_study_and_finish_after_one_is_killed(site, database):
+    runs = [
+        site.start(
+            "--storage",
+            database,
+            trials=7,
+            out=site.path / f"out{i}",
+            slowness=i + 1,
+            faults={("build", 2): "wait"},
+        )
+        for i in range(3)
+    ]
+    wait_for(lambda: sum(len(run.rig.keys("build")) == 2 for run in runs) >= 3)
+    victim, *survivors = runs
+    orphan = victim.rig.keys("build")[1]
+    victim.signal(signal.SIGKILL)
+    victim.finish(-signal.SIGKILL)
+    for run in survivors:
+        run.rig.release()
+    measured = [key for run in survivors for key in run.finish().rig.keys("trial")[1:]]
+
+    (baseline,) = {run.rig.keys("build")[0] for run in runs}
+    assert len(set(measured)) == len(measured) >= 5 and orphan in measured
+    assert sorted(finished_keys(database)) == sorted([baseline, *measured])
+    for run in survivors:
+        assert run.rig.keys("confirm") == [run.winner] and run.winner in run.rig.keys("build")
+        costs = {each["label"]: each["cost"] for each in run.result["history"]}
+        assert (costs["fp16"], costs["fp32"]) == (1, pytest.approx(2))
+    password = sqlalchemy.make_url(database).password
+    if password:
+        files = [path for path in site.path.rglob("*") if path.is_file()]
+        assert len(files) > 15 and not [f for f in files if password.encode() in f.read_bytes()]
+        assert password not in repr(stored_trials(database))
+
+
+def test_a_dead_machine_s_trial_is_taken_over(site, database):
+    flags = "--storage", database
+    dead = site.start(*flags, faults={("build", 2): "hang"}, before=elsewhere).reach("build", 2)
+    dead.signal(signal.SIGKILL)
+    dead.finish(-signal.SIGKILL)
+    heir = site.run(*flags, before=impatient)
+    assert dead.rig.keys("build")[1] in heir.rig.keys("trial") and heir.result["trials"] == 5
+    assert "RUNNING" not in [trial.state.name for trial in stored_trials(database)]
+
+
+def test_a_heartbeat_keeps_a_trial_and_a_late_result_still_counts(database, monkeypatch):
+    monkeypatch.setattr(study, "_host", lambda: uuid.uuid4().hex)
+    monkeypatch.setattr(study, "BEAT_SECONDS", 0.01)
+    policy = Policy.uniform("fp16")
+    with join(database) as far, join(database) as near:
+        trial = far.claim(policy, "fp16", {})
+        assert near.claim(policy, "fp16", {}) is None
+        beats = set()
+        wait_for(lambda: near.running() and beats.add(repr(near._beats)) is None and len(beats) > 2)
+        monkeypatch.setattr(study, "DEAD_AFTER_SECONDS", 0)
+        assert near.running() == []
+        far.finish(trial, Record(label="fp16", policy=policy, errors={"y": 0.0}, cost=1))
+        assert [record.policy for record in near.records()] == [policy]
+
+
+def test_a_trial_that_a_live_process_has_dropped_is_taken_over(tmp_path, monkeypatch):
+    path = tmp_path / "study.journal"
+    with join(path) as earlier:
+        earlier.claim(Policy.uniform("fp16"), "fp16", {})
+        earlier._mine.clear()
+    monkeypatch.setattr(study, "DEAD_AFTER_SECONDS", 0)
+    with join(path) as later:
+        assert later.running() == []
+
+
+def test_a_baseline_that_fails_everywhere_stops_nobody(site, database):
+    flags = "--storage", database
+    slow = site.start(*flags, out=site.path / "slow", faults={("build", 1): "wait"}).reach("build")
+    late = site.start(*flags, "--jobs", 2, faults={("build", 1): "wait", ("trial", 1): "segfault"})
+    late.reach("build")
+    os.kill(slow.rig.entries("build")[0]["pid"], signal.SIGKILL)
+    slow.finish()
+    late.until(lambda: "Trial 0, fp16: failed" in late.output).rig.release()
+    assert late.finish().statuses()[0] == "failed"
+
+
+def test_another_set_up_is_turned_away_with_the_reason(site, database):
+    def refusal(**rig):
+        return site.run("--storage", database, status=2, **rig).output.splitlines()[-1]
+
+    site.run("--storage", database, trials=2)
+    assert "another GPU type (Paper GPU there, Card GPU here)" in refusal(gpu="Card GPU")
+    assert "Paper 1.0 there, onnxruntime on Paper 2.0 here" in refusal(version="2.0")
+    site.write_data(seed=1)
+    assert "has another data set (" in refusal()
+    site.write_model(seed=1)
+    assert "has another model (" in refusal()
+    assert len(stored_trials(database)) == 2
+    site.run("--storage", database, "--study", "second", trials=2)
+
+
+def test_a_dropped_connection_is_made_again(site, database):
+    run = site.start("--storage", database, faults={("build", 2): "wait"}).reach("build", 2)
+    name = sqlalchemy.make_url(database).database
+    connections = f"from pg_stat_activity where datname = '{name}'"
+    execute(f"select pg_terminate_backend(pid, 60000) {connections}")
+    run.rig.release()
+    assert run.finish().result["trials"] == 5
+
+
+def test_a_refused_login_does_not_show_the_password(site, database):
+    wrong = changed(database, username="nobody_at_all", password="s3cr@t/w0rd")
+    output = site.run("--storage", wrong, status=3).output
+    assert "nobody_at_all:***@" in output and "s3cr" not in output and "w0rd" not in output
+
+
+def test_a_server_that_is_down_does_not_show_the_password(site):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"postgresql://me:s3cret@127.0.0.1:{unused.getsockname()[1]}/db"
+        assert "s3cret" not in site.run("--storage", url, status=3).output
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("postgresql://me:s3cret@db/x", "postgresql://me:***@db/x"),
+        ("postgresql://me:s3@cr:et@db:5432/x", "postgresql://me:***@db:5432/x"),
+        ("postgresql://me@corp:s3cret@db/x", "postgresql://me@corp:***@db/x"),
+        ("postgresql://db:5432/x?password=s3@cret&a=b", "postgresql://db:5432/x?password=***&a=b"),
+        ("postgresql://me:a@db/x?sslpassword=s3cret", "postgresql://me:***@db/x?sslpassword=***"),
+        ("postgresql://me@db:5432/x", "postgresql://me@db:5432/x"),
+    ],
+)
+def test_passwords_are_hidden(url, shown):
+    assert hidden(url, url) == shown
+
+
+@pytest.mark.parametrize(
+    "location", ["postgresql:/me:s3cret@db/x", "host=db password=s3cret", "nosuch://me:s3cret@db/x"]
+)
+def test_a_mistyped_url_is_refused_without_its_password(location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="not a database URL") as caught:
+        open_storage(location)
+    assert "s3cret" not in str(caught.value) and list(tmp_path.iterdir()) == []

@@ -1,0 +1,120 @@
+"""The commands in each example's README, and what that README says they show."""
+
+from __future__ import annotations
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from command import Ran, autotune, captured
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run_line(line, folder):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "autotune":
+        return autotune(*arguments, cwd=folder)
+    if program == "python":
+        with mock.patch.object(sys, "argv", arguments):
+            return captured(lambda: runpy.run_path(arguments[0], run_name="__main__"), folder)
+    done = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True)
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture
+def example(request, tmp_path):
+    """The copy of the folder that the test is named after, and what each command printed."""
+    shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("*.autotune"))
+    folder = tmp_path / "examples" / request.node.name.removeprefix("test_")
+    blocks = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    runs = []
+    for line in "".join(blocks).splitlines():
+        runs.append(run_line(line, folder))
+        assert runs[-1].status == (1 if line.endswith("# exits with 1") else 0), (line, runs[-1])
+    return folder, runs
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def figure(pattern, ran):
+    return float(re.search(pattern, ran.words)[1])
+
+
+def ranked(ran):
+    return re.findall(r"^ +\d+\. (\S+)", ran.out, re.MULTILINE)
+
+
+def test_every_example_is_listed_and_run():
+    index = (EXAMPLES / "README.md").read_text()
+    for readme in EXAMPLES.glob("*/README.md"):
+        assert f"test_{readme.parent.name}" in globals()
+        assert f"]({readme.parent.name})" in index
+
+
+def test_digits(example):
+    result = read(example[0] / "model.autotune/result.json")
+    assert result["errors"]["probabilities"] <= 1e-3
+    if not result["measured"]:
+        assert result["baselines"]["fp16"]["errors"]["probabilities"] == pytest.approx(2e-3, 0.1)
+        assert {"fp16", "fp32"} <= result["winner"]["precisions"].keys()
+
+
+def test_conv_batchnorm(example):
+    _, folded, apart, tight = example[1]
+    assert ranked(folded) == ["conv"] and "fusion: folding" in folded.words
+    assert "fusion" not in apart.words
+    with_fold, without = (figure(r"features: (\S+)", ran) for ran in (folded, apart))
+    assert 0 < without < with_fold < 1e-5
+    assert without == pytest.approx(figure(r"noise floor about (\S+)\)", apart), rel=0.5)
+    assert "tighter than fp32's own rounding noise" in tight.words
+
+
+def test_detector(example):
+    folder, (_, fp16, stock, _) = example
+    assert set(ranked(fp16)[:2]) == {"add_grid", "to_pixels"}
+    assert "steps of 0.5" in fp16.words and figure(r"output0: (\S+)", fp16) > 0.25
+    assert set(ranked(stock)[:2]) == {"stem", "box_conv"} and "TF32" in stock.words
+    assert figure(r"output0: (\S+)", stock) > 0.01
+    result = read(folder / "model.autotune/result.json")
+    assert result["budget"] == {"output0[:,:4]": 0.15, "output0": 2e-3}
+    given = {layer["name"]: layer["precision"] for layer in result["layers"]}
+    assert (given["stem"], given["add_grid"], given["to_pixels"]) == ("fp16", "fp32", "fp32")
+
+
+def test_another_gpu(example):
+    folder, (_, verified, _) = example
+    assert figure(r"abs error (\S+)", verified) > 1e-4
+    result = read(folder / "second.autotune/result.json")
+    first = result["history"][0]
+    assert (first["label"], first["status"]) == ("saved policy", "missed")
+    assert result["errors"]["estimate"] <= result["budget"]["estimate"] == 1e-4
+
+
+@pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++ to compile the program")
+def test_cpp_outputs(example):
+    engine, buggy, fixed = (figure(r"abs error (\S+)", example[1][i]) for i in (2, 5, 7))
+    assert buggy > 0.3 and max(engine, fixed) < 3e-7
+
+
+def test_topk_ties(example):
+    folder, (_, built, wrong) = example
+    ties = read(folder / "model.autotune/result.json")["ties"]
+    assert ties >= 4 and f"{ties} indices differ" in built.words
+    assert figure(r"scores are up to (\S+) apart", wrong) > 1
+
+
+def test_deploy(example):
+    folder, (met, missed) = example
+    assert met.out.startswith("Budget met") and missed.out.startswith("Budget not met")
+    assert not (folder / "release.autotune/model.onnx").exists()
+    assert read(folder / "release.autotune/previous/result.json")["met"]

@@ -1,0 +1,148 @@
+"""The policy format, and the saved files that must keep loading."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import onnx
+import pytest
+from nets import net
+
+import autotune
+from autotune import InputError, Policy
+from autotune.api.loading import read_summary
+from autotune.report.html import render
+
+FORMATS = Path(__file__).parent / "formats"
+DOCS = Path(__file__).parents[1] / "docs"
+SAVED = (FORMATS / "policy_v1.json").read_text()
+SCHEMA = json.loads((DOCS / "policy.schema.json").read_text())
+
+
+def model_v1():
+    """Its weights come from arithmetic, since a random generator's stream may change."""
+    graph = """
+    g (float[2, 4] x) => (float[2, 4] y) {
+        half = MatMul(x, w0)
+        brain = MatMul(half, w1)
+        wide_sum = MatMul(brain, w2)
+        squashed = Tanh(wide_sum)
+        split = MatMul(squashed, w3)
+        y = MatMul(split, w4)
+    }
+    """
+    ramp = np.arange(16).reshape(4, 4)
+    return net(graph, **{f"w{i}": np.float32((ramp * (i + 2) % 7 - 3) / 7) for i in range(5)})
+
+
+def graph_text(model):
+    """What is computed, leaving out the names that the rewrite makes up."""
+    graph, kind = model.graph, onnx.TensorProto.DataType.Name
+    names = {value.name: value.name for value in graph.input}
+    for weight in graph.initializer:
+        array = onnx.numpy_helper.to_array(weight)
+        content = hashlib.sha256(array.tobytes()).hexdigest()[:8]
+        names[weight.name] = f"{kind(weight.data_type)}{list(array.shape)}#{content}"
+    lines = []
+    for number, node in enumerate(graph.node):
+        words = [names[name] for name in node.input]
+        words += [f"{a.name}={kind(a.i) if a.name == 'to' else a.i}" for a in node.attribute]
+        names[node.output[0]] = f"t{number}"
+        lines.append(f"t{number} = {node.op_type}({', '.join(words)})")
+    lines += [f"output {value.name} = {names[value.name]}" for value in graph.output]
+    return "\n".join(lines) + "\n"
+
+
+def load(tmp_path, content):
+    path = tmp_path / "policy.json"
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return Policy.load(path)
+
+
+def test_a_version_1_policy_gives_the_same_graph():
+    mixed = autotune.apply(model_v1(), FORMATS / "policy_v1.json")
+    onnx.checker.check_model(mixed, full_check=True)
+    assert graph_text(mixed) == (FORMATS / "graph_v1.txt").read_text()
+
+
+def test_a_version_1_result_loads():
+    summary = read_summary(FORMATS / "result_v1.json")
+    assert (summary.met, summary.backend, summary.budget) == (True, "simulate", {"y": 0.1})
+    assert [binding.role for binding in summary.engine.bindings] == ["input", "output", "barrier"]
+    assert summary.engine.sha256 in render(summary)
+
+
+def test_saving_what_was_loaded_changes_nothing(tmp_path):
+    Policy.load(FORMATS / "policy_v1.json").save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == SAVED
+
+
+def test_the_published_schema_is_current():
+    assert Policy.model_json_schema() == SCHEMA, "regenerate it as docs/policy.md says"
+    jsonschema.Draft202012Validator.check_schema(SCHEMA)
+    jsonschema.validate(json.loads(SAVED), SCHEMA)
+
+
+def test_the_manual_has_every_field_and_a_valid_example(tmp_path):
+    text = (DOCS / "policy.md").read_text()
+    sections = [SCHEMA, *SCHEMA["$defs"].values()]
+    assert [n for each in sections for n in each["properties"] if f"`{n}`" not in text] == []
+    example = text.partition("```json\n")[2].partition("```")[0]
+    assert load(tmp_path, example.encode()).layers == {"/head/Gemm": "compensated"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layer": {}}, "unknown field 'layer'; did you mean 'layers'?"),
+        ({"options": {"tf23": True}}, "options: unknown field 'tf23'; did you mean 'tf32'?"),
+        ({"default": "half"}, "default: Input should be 'fp16'"),
+        ({"layers": {"fc1": "int8"}}, "layers.fc1: "),
+        ({"barriers": "t"}, "barriers: "),
+        ({"options": {"optimization_level": 6}}, "options.optimization_level: "),
+        ({"budget": {"max_err": {"y": -1}}}, "budget.max_err.y: "),
+        ({"options": {"profile": {"x": {"min": [1]}}}}, "options.profile.x.opt: Field required"),
+        ({"version": 2, "new": 1}, "format version 2, and this autotune reads up to version 1"),
+    ],
+)
+def test_errors_name_the_field_and_the_schema_agrees(tmp_path, change, message):
+    content = {"default": "fp16", **change}
+    with pytest.raises(InputError) as refusal:
+        load(tmp_path, content)
+    assert message in str(refusal.value) and "policy.json" in str(refusal.value)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(content, SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"{}", "default: Field required"),
+        (b"[]", "valid dictionary"),
+        (b'{"default": "fp16",\n"layers"}', "line 2"),
+        (b'{"default": "fp16", "default": "fp32"}', "'default' is set twice"),
+    ],
+)
+def test_damaged_files(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_files_from_windows_editors(tmp_path, encoding):
+    text = '{\r\n\t"default": "fp16",\r\n\t"layers": {"t\xeate": "fp32"}\r\n}\r\n'
+    assert load(tmp_path, text.encode(encoding)).layers == {"t\xeate": "fp32"}
+
+
+def test_names_that_the_model_lacks_are_refused():
+    with pytest.raises(InputError, match="lacks: 'nowhere'"):
+        autotune.apply(model_v1(), Policy(default="fp16", layers={"nowhere": "fp32"}))
+    with pytest.raises(InputError, match="'nowhere'"):
+        autotune.apply(model_v1(), Policy(default="fp16", barriers=("nowhere",)))
+    with pytest.raises(InputError, match="not 'fp8'"):
+        Policy.uniform("fp8")
