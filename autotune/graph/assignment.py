@@ -25,7 +25,7 @@ def assign(
     stacks = [np.stack(each, axis=-1) for each in (candidates, distances, fitting)]
     order = np.lexsort((stacks[1], ~stacks[2]))
     options, distance, fits = (np.take_along_axis(stack, order, -1) for stack in stacks)
-    picks, fitted = options[..., 0].copy(), fits[..., 0].all(axis=-1)
+    picks, fitted = options[..., 0].copy(), np.asarray(fits[..., 0].all(axis=-1))
     for row in np.flatnonzero(repeats(picks)):
         owners: dict[int, int] = {}
         wishes = [each[fit].tolist() for each, fit in zip(options[row], fits[row], strict=True)]

@@ -99,7 +99,8 @@ def loop(opset):
     text = """g (float[4,4] x) => (float[4,4] y, float[3,4,4] all) { p = MatMul(x, w)
         y, all = Loop(n, yes, p) <body = b (int64 i, bool go, float[4,4] h) =>
             (bool more, float[4,4] next, float[4,4] each) {
-            more = Identity(go) t = MatMul(h, w) u = Add(t, p) next = Tanh(u) each = Neg(next) }> }"""
+            more = Identity(go) t = MatMul(h, w) u = Add(t, p)
+            next = Tanh(u) each = Neg(next) }> }"""
     return net(text, opset, w=W, n=np.int64(3), yes=np.bool_(True))
 
 

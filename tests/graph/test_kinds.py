@@ -4,8 +4,6 @@ import contextlib
 
 import onnx
 import pytest
-from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
-from graph.kinds import IO, KINDS, W
 from nets import mlp, net, samples_for, saved
 
 import autotune
@@ -15,6 +13,8 @@ from autotune.graph.cpu import cpu_session
 from autotune.graph.load import load_model
 from autotune.graph.weights import BF16, FP16, FP32, FP64
 from autotune.policy import Options, Policy
+from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
+from graph.kinds import IO, KINDS, W
 
 
 def newest_opset(name):
@@ -37,7 +37,7 @@ def test_each_kind_is_rewritten_validly(name):
         expected = run(model, inputs)
         if "fp16" not in name:
             assert_same_bits(run(rewritten(model, "fp32"), inputs), expected)
-        for precision, share in (("fp16", 0.01), ("bf16", 0.08), ("compensated_acc32", 0.01)):
+        for precision, share in (("fp16", 0.01), ("bf16", 0.08), ("compensated", 0.01)):
             assert_near(simulate(rewritten(model, precision), inputs), expected, share)
 
 
