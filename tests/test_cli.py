@@ -75,7 +75,12 @@ def test_result_json(tuned):
     assert result["backend"] == "simulate" and 1 <= result["trials"] <= 4
     assert 0 < result["errors"]["y"] <= result["budget"]["y"] == 5e-3
     assert result["baselines"]["fp32"]["errors"]["y"] < 1e-5
-    assert result["data"] == dict(kind="real", samples=4, held_out=1, reference="onnxruntime")
+    assert result["data"] == {
+        "kind": "real",
+        "samples": 4,
+        "held_out": 1,
+        "reference": "onnxruntime",
+    }
     assert result["engine"] == {
         "file": "model.onnx",
         "sha256": hashlib.sha256((folder / "model.onnx").read_bytes()).hexdigest(),
@@ -95,7 +100,9 @@ def test_the_command_that_finishes_on_a_gpu_can_be_pasted(tuned, here):
         "--pin add0=fp32 --no-barriers -o net-gpu.autotune"
     )
     ran = autotune(*shlex.split(command)[1:], *SIMULATE, "--json")
-    assert ran.status == 0 and ran.json == json.loads(Path("net-gpu.autotune/result.json").read_text())
+    assert ran.status == 0 and ran.json == json.loads(
+        Path("net-gpu.autotune/result.json").read_text()
+    )
     assert (ran.json["trials"], ran.json["stopped"]) == (1, "the saved policy meets the budget")
 
 
@@ -255,7 +262,9 @@ def test_doctor():
 def test_the_reference_has_every_option_and_result_field():
     text = (ROOT / "docs/reference.md").read_text()
     commands = typer.main.get_command(app).commands
-    options = {name for c in commands.values() for p in c.params for name in p.opts if name[0] == "-"}
+    options = {
+        name for c in commands.values() for p in c.params for name in p.opts if name[0] == "-"
+    }
     assert len(options) > 30
     documented = set(re.findall(r"`(--?[A-Za-z][\w-]*)", text))
     assert documented - {"-h", "--help", "--version"} == options

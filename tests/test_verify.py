@@ -45,7 +45,8 @@ def test_metrics(metric, error):
 
 def test_cosine_ignores_scale():
     assert judge(6 * X, "--metric", "cosine", "--max-err", 1e-6).status == 0
-    assert judge(-2 * X, "--metric", "cosine", "--max-err", 1).json["errors"]["y"] == pytest.approx(2)
+    opposite = judge(-2 * X, "--metric", "cosine", "--max-err", 1)
+    assert opposite.json["errors"]["y"] == pytest.approx(2)
 
 
 def test_a_slice_has_its_own_limit():
@@ -68,8 +69,8 @@ def test_raw_outputs_against_golden_files(model):
     mine = Path("mine/sample_000/output_y.bin")
     mine.parent.mkdir(parents=True)
     (expected + np.float32(0.5)).tofile(mine)
-    command = ("verify", *model, "--data", "golden", "--outputs", "mine", "--max-err", 0.1, "--json")
-    ran = autotune(*command)
+    command = ("verify", *model, "--data", "golden", "--outputs", "mine", "--max-err", 0.1)
+    ran = autotune(*command, "--json")
     assert ran.status == 1 and ran.json["errors"] == {"y": 0.5}
     expected[:-1].tofile(mine)
     assert "output_y.bin" in autotune(*command).refusal()

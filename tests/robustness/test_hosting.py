@@ -30,9 +30,8 @@ def state():
 def tune(**options):
     scale = 1000
     metric = lambda found, expected: scale * float(abs(found - expected).max())
-    results.append(autotune.tune(
-        "model.onnx", 100, data="samples.npz", metric=metric, backend="simulate", trials=1, **options
-    ))
+    options.update(data="samples.npz", metric=metric, backend="simulate", trials=1)
+    results.append(autotune.tune("model.onnx", 100, **options))
 
 signal.signal(signal.SIGTERM, lambda *_: None)
 optuna.logging.set_verbosity(optuna.logging.DEBUG)
