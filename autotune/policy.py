@@ -28,10 +28,6 @@ Precision = Literal[
     "compensated_input",
     "compensated_fp16",
     "compensated_acc32",
-    "compensated_weights_acc32",
-    "compensated_input_acc32",
-    "x_acc3",
-    "x_acc_fp16",
 ]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Dims = tuple[Annotated[int, Field(ge=0)], ...]

@@ -80,12 +80,6 @@ FORMS: dict[Precision, Form] = {
     "compensated_input": Form(FP32, (Kernel(FP32, (("lo", "whole"), ("hi", "whole"))),)),
     "compensated_fp16": Form(FP32, (Kernel(FP32, _MAIN), Kernel(FP16, _CORRECTIONS))),
     "compensated_acc32": Form(FP32, (Kernel(FP16, _CORRECTIONS + _MAIN, widened=True),)),
-    "compensated_weights_acc32": Form(FP32, (Kernel(FP16, (("hi", "lo"), *_MAIN), widened=True),)),
-    "compensated_input_acc32": Form(FP32, (Kernel(FP16, (("lo", "hi"), *_MAIN), widened=True),)),
-    "x_acc3": Form(
-        FP32, tuple(Kernel(FP16, (term,), widened=True) for term in _MAIN + _CORRECTIONS)
-    ),
-    "x_acc_fp16": Form(FP32, (Kernel(FP16, _MAIN, widened=True), Kernel(FP16, _CORRECTIONS))),
 }
 
 

@@ -56,21 +56,16 @@ class Beliefs:
         meaning = faults.tf32_meaning(self.errors, self.trials)
         self.times.tf32_means = self.errors.tf32_means = meaning
         self.dropped = faults.dropped_choices(self.errors, self.trials)
+        self.trials = [
+            (p, faults.distrusted(self.space, self.dropped, p, r)) for p, r in self.trials
+        ]
 
     def point(self, record: Record) -> Point:
         return self._known[record.key][0]
 
     def candidates(self) -> list[Record]:
         """What keeps to the constraints and uses nothing that has proved unstable."""
-        unstable = {use: why for use, why in self.dropped.items() if why in (faults.UNSTABLE, None)}
-        mask, groups = faults.dropped_mask(self.space, unstable), np.arange(len(self.space.groups))
-        return [
-            record
-            for point, record in self.trials
-            if record.sound
-            and self._known[record.key][1]
-            and not mask[groups, as_array([point])[0]].any()
-        ]
+        return [r for _, r in self.trials if r.sound and self._known[r.key][1]]
 
     def passing(self) -> list[Record]:
         """Best first: those that meet the aim by speed, then those only within budget by error."""

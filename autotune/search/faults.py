@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotune.graph.forms import FORMS
-from autotune.graph.weights import FP32
 from autotune.search.error_model import ErrorModel
 from autotune.search.records import Record
-from autotune.search.space import CHOICES, PLAIN, Point, Space
+from autotune.search.space import CHOICES, NEEDS_TF32, PLAIN, Point, Space
 from autotune.tensors import Array
 
 _FAR_ABOVE = 16.0  # times the simulated RMS
@@ -21,7 +19,7 @@ UNSTABLE = "gives different answers from run to run"
 
 Trial = tuple[Point, Record]
 Dropped = dict[tuple[str, int], str | None]
-"""The reason for each operator and choice; None where it falls with an unstable relative."""
+"""The reason for each operator and choice; None where it is only suspected, and so avoided."""
 
 
 def tf32_meaning(errors: ErrorModel, trials: Sequence[Trial]) -> dict[bool, bool]:
@@ -62,8 +60,9 @@ def dropped_choices(errors: ErrorModel, trials: Sequence[Trial]) -> Dropped:
     """Each operator and choice that proved unsafe on this runtime, with the reason.
 
     An unstable engine condemns its commonest choice among those that no good engine has used, or
-    else its commonest raised one: such a fault is too rare for passing runs to clear it. A wrong or
-    unbuildable engine condemns a form beyond the plain ones that no good engine has used.
+    else its commonest raised one: such a fault is too rare for passing runs to clear it. If only
+    proven fp16 products are left, the fault lies in mixing them, and they are merely suspected. A
+    wrong or unbuildable engine condemns a form beyond the plain ones that no good engine has used.
     """
     space = errors.space
     bad = [not r.sound or is_wrong(errors, p, r) for p, r in trials]
@@ -71,18 +70,30 @@ def dropped_choices(errors: ErrorModel, trials: Sequence[Trial]) -> Dropped:
         use for (p, _), b in zip(trials, bad, strict=True) if not b for use in _uses(space, p)
     }
     dropped: Dropped = {}
-    for (point, record), faulty in zip(trials, bad, strict=True):
-        uses = [use for use, _ in _uses(space, point).most_common()]
-        if not faulty or not dropped.keys().isdisjoint(uses):
+    faulty = [(_uses(space, p), r) for (p, r), b in zip(trials, bad, strict=True) if b]
+    for counts, record in sorted(faulty, key=lambda pair: len(pair[0].keys() - proven)):
+        uses = [use for use, _ in counts.most_common()]
+        if not dropped.keys().isdisjoint(uses):
             continue
         if record.unstable:
             uses.sort(key=lambda use: (use in proven, CHOICES[use[1]] == "fp16"))
             for operator, choice in uses[:1]:
                 dropped.update({(operator, other): None for other in _relatives(choice)})
-                dropped[operator, choice] = UNSTABLE
+                cleared = (operator, choice) in proven and CHOICES[choice] == "fp16"
+                dropped[operator, choice] = None if cleared else UNSTABLE
         elif novel := [u for u in uses if u not in proven and CHOICES[u[1]] not in PLAIN]:
             dropped[novel[0]] = "cannot be built" if record.failure else "is miscompiled"
     return dropped
+
+
+def distrusted(space: Space, dropped: Dropped, point: Point, record: Record) -> Record:
+    """`record`, marked as unstable if it uses a choice that was unstable in another engine."""
+    if record.sound and UNSTABLE in dropped.values():
+        for operator, choice in _uses(space, point):
+            if dropped.get((operator, choice)) == UNSTABLE:
+                reason = f"it has {operator} in {CHOICES[choice]}, which {UNSTABLE} on this runtime"
+                return record.model_copy(update={"unstable": reason})
+    return record
 
 
 def dropped_mask(space: Space, dropped: Dropped) -> Array:
@@ -99,11 +110,9 @@ def _uses(space: Space, point: Point) -> Counter[tuple[str, int]]:
 
 
 def _relatives(choice: int) -> list[int]:
-    """If fp32 kernels are unstable, so is every form that is made of them."""
-    if CHOICES[choice] != "fp32":
-        return []
-    built_on = (any(k.result == FP32 for k in FORMS[name].kernels) for name in CHOICES)
-    return [k for k, related in enumerate(built_on) if related]
+    """If one form that is made of fp32 kernels is unstable, the others are likely to be."""
+    fp32 = [CHOICES.index("fp32"), *np.flatnonzero(NEEDS_TF32).tolist()]
+    return fp32 if choice in fp32 else []
 
 
 def _rms(errors: ErrorModel, record: Record) -> Array:

@@ -28,11 +28,19 @@ class Winner:
     confirmed: tasks.Confirmed
 
 
-def confirm(session: Session, record: Record, built: tasks.Built, limit: float) -> Winner:
+def confirm(
+    session: Session,
+    record: Record,
+    built: tasks.Built,
+    limit: float,
+    runs: int = tasks.CONFIRM_RUNS,
+) -> Winner:
     """Check the very file, on every sample. The caller judges the result."""
     session.fresh_worker()
     seconds = min(_REPEAT_SECONDS, max(session.seconds_left / 2, _SHORTEST_REPEAT_SECONDS))
-    confirmed: tasks.Confirmed = session.run(tasks.confirm, built, seconds, limit=limit + seconds)
+    confirmed: tasks.Confirmed = session.run(
+        tasks.confirm, built, runs, seconds, limit=limit + seconds
+    )
     record = record.with_findings(confirmed.findings).with_timing(confirmed.timing)
     return Winner(record, built, confirmed)
 
@@ -139,8 +147,10 @@ class Finals:
     def _try(self, record: Record) -> Winner | None:
         beliefs, checks = self.tuner.beliefs, self.tuner.problem.checks
         log.info("Confirming trial %d", record.number)
+        wary = any(each.unstable for _, each in beliefs.trials)
+        runs = tasks.WARY_RUNS if wary else tasks.CONFIRM_RUNS
         try:
-            winner = confirm(self.session, record, self._built(record), self.trials.limit)
+            winner = confirm(self.session, record, self._built(record), self.trials.limit, runs)
             found = winner.record
         except DiskError:
             raise

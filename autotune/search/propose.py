@@ -117,7 +117,8 @@ class Proposer:
                 near = tpe_neighbours(now.trials, best, allowed, self.errors.problem.checks, rng)
                 found.append(("mix from TPE", near))
         groups = np.arange(len(allowed))
-        return [(label, rows[allowed[groups, rows].all(axis=1)]) for label, rows in found]
+        kept = ((label, rows[allowed[groups, rows].all(axis=1)]) for label, rows in found)
+        return [(label, rows) for label, rows in kept if len(rows)]
 
     def _neighbours(
         self, best: Array, options: Options, errors: Array, allowed: Array, rng: np.random.Generator

@@ -24,13 +24,7 @@ STOCK = ("fp16", "fp32+tf32", "fp32")
 
 # The forms that can win on each back end; the last is the one tried on the whole model.
 _FORMS_BY_BACKEND: dict[str, tuple[Precision, ...]] = {
-    "tensorrt": (
-        "fp16_acc32",
-        "compensated_weights_acc32",
-        "compensated_input_acc32",
-        "compensated_fp16",
-        "compensated_acc32",
-    ),
+    "tensorrt": ("fp16_acc32", "compensated_acc32", "compensated_fp16"),
     "onnxruntime": (
         "compensated_weights",
         "compensated_input",
@@ -38,6 +32,8 @@ _FORMS_BY_BACKEND: dict[str, tuple[Precision, ...]] = {
         "compensated_concat",
     ),
 }
+# Slow, but the one accurate convolution left where fp32 kernels are unstable.
+_FOR_CONVOLUTIONS: Precision = "compensated_acc32"
 
 NEEDS_TF32 = np.array([any(k.data_type == FP32 for k in FORMS[c].kernels) for c in CHOICES])
 """Without TF32 these forms are only a slower fp32."""
@@ -98,7 +94,9 @@ class Space:
         for row, each in zip(self.allowed, self.groups, strict=True):
             pin = constraints.pins.get(each.name)
             for asked in [pin] if pin else self.offered:
-                row[CHOICES.index(self._given(each, asked))] = True
+                by_user = pin or constraints.precisions
+                if by_user or asked != _FOR_CONVOLUTIONS or each.operator == "Conv":
+                    row[CHOICES.index(self._given(each, asked))] = True
         self.is_product = np.array([g.kind != "pointwise" for g in self.groups], bool)
 
     def policy(self, point: Point) -> Policy:
@@ -123,7 +121,8 @@ class Space:
                 if given[layer.node.name] != implied:
                     exceptions[layer.node.name] = given[layer.node.name]
         products = {CHOICES[c] for c, p in zip(point.choices, self.is_product, strict=True) if p}
-        tf32 = point.options.tf32 and not products <= {"fp16", "bf16"}
+        # Turning TF32 off does nothing for narrow products but bar some of cuDNN's fast kernels.
+        tf32 = bool(products) and (point.options.tf32 or products <= {"fp16", "bf16"})
         return Policy(
             default=default,
             operators=operators,
@@ -184,11 +183,23 @@ class Space:
             ("products fp16", self.whole("fp16", "fp32", tf32=True, **nhwc)),
         ]
         forms = [form for form in self.offered if form not in PLAIN]
-        for form in dict.fromkeys(forms[:1] * ("fp16_acc32" in forms) + forms[-1:]):
+        for form in forms[-1:]:
             seeds.append((f"products {form}", self.whole(form, "fp32", tf32=True, **nhwc)))
+        if "fp16_acc32" in forms:
+            seeds += self._accumulating(seeds[3][1])
         if nhwc:
             seeds.append(("fp16", self.whole("fp16", "fp16", tf32=True)))
             seeds.append(("fp32", self.whole("fp32", "fp32", **nhwc)))
+        return seeds
+
+    def _accumulating(self, narrow: Point) -> list[tuple[str, Point]]:
+        """Convolutions get a build of their own, so that a wrong result tells which kind it is."""
+        wide = self.whole("fp16_acc32", "fp32").choices
+        seeds = []
+        for kind, convolves in (("products", False), ("convolutions", True)):
+            pairs = zip(self.groups, narrow.choices, wide, strict=True)
+            choices = tuple(w if (g.operator == "Conv") == convolves else n for g, n, w in pairs)
+            seeds.append((f"{kind} fp16_acc32", Point(choices, narrow.options)))
         return seeds
 
     def _given(self, each: Group, asked: Precision) -> Precision:

@@ -12,21 +12,25 @@ from typing import Any
 import numpy as np
 import psutil
 
-from autotune.backends.base import Kernel
+from autotune.backends.base import Kernel, Runner
 from autotune.files import sha256_of
 from autotune.graph.rewrite import rewrite
 from autotune.policy import Options, Policy, ShapeRange
 from autotune.search.bench import Bench
 from autotune.search.examine import Examination, Findings
 from autotune.summary import Binding, Environment
+from autotune.tensors import Tensors
 
 CONFIRM_RUNS = 200
+WARY_RUNS = 2000
+"""For a runtime that has given an unstable engine, since such a fault can be rare."""
 
 _SEARCH_RUNS = 20
 _SEARCH_REPEAT_SECONDS = 0.3
-_SEARCH_TIMING_SECONDS = 0.1
 _TIMING_ROUNDS = 5
 _ROUND_SECONDS = 0.06
+_QUIET_SPREAD = 0.025
+_TIMING_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
             if bench.backend.gpu_id() is not None:
                 examination.repeat(runner, problem.searched, _SEARCH_RUNS, _SEARCH_REPEAT_SECONDS)
         with bench.gpu(alone=True):
-            timing = Timing.of(runner.time(problem.samples[0], _SEARCH_TIMING_SECONDS))
+            timing = Timing.of(_quiet_times(runner, problem.samples[0]))
             kernels = runner.kernels(problem.samples[0])
     return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
 
@@ -127,11 +131,11 @@ def time_in_turn(bench: Bench, engines: Sequence[Built]) -> list[Timing | None]:
         with bench.gpu(alone=True):
             for _ in range(_TIMING_ROUNDS if len(engines) > 1 else 2):
                 for runner, found in zip(runners, times, strict=True):
-                    found += runner.time(sample, _ROUND_SECONDS)
+                    found += _quiet_times(runner, sample)
     return [Timing.of(found) for found in times]
 
 
-def confirm(bench: Bench, built: Built, seconds: float) -> Confirmed:
+def confirm(bench: Bench, built: Built, runs: int, seconds: float) -> Confirmed:
     """Load the very file as a user would, with no cache, and check every sample."""
     problem, backend = bench.problem, bench.backend
     sha256 = sha256_of(built.engine)
@@ -140,10 +144,10 @@ def confirm(bench: Bench, built: Built, seconds: float) -> Confirmed:
     with backend.load(built.engine, built.options, cached=False) as runner:
         with bench.gpu(alone=False):
             examination.run_each(runner, reversed(everything))
-            count = CONFIRM_RUNS if backend.gpu_id() is not None else 2
+            count = runs if backend.gpu_id() is not None else 2
             examination.repeat(runner, everything, count, seconds)
         with bench.gpu(alone=True):
-            timing = Timing.of(runner.time(problem.samples[0], 4 * _ROUND_SECONDS))
+            timing = Timing.of(_quiet_times(runner, problem.samples[0], 4 * _ROUND_SECONDS))
     dynamic = any(-1 in binding.shape for binding in runner.bindings if binding.role == "input")
     if dynamic and backend.has_fallback_kernels:
         with (
@@ -157,6 +161,24 @@ def confirm(bench: Bench, built: Built, seconds: float) -> Confirmed:
 def interface(bench: Bench, built: Built) -> tuple[tuple[Binding, ...], dict[str, ShapeRange]]:
     with bench.backend.load(built.engine, built.options) as runner:
         return runner.bindings, runner.profile()
+
+
+def _quiet_times(runner: Runner, sample: Tensors, seconds: float = _ROUND_SECONDS) -> list[float]:
+    """Another worker that loads an engine takes slices of the GPU, so uneven runs are timed again.
+
+    An engine that is slow enough to overrun its `seconds` is hardly affected, and is timed once.
+    """
+    attempts = []
+    for _ in range(_TIMING_ATTEMPTS):
+        attempts.append(times := runner.time(sample, seconds))
+        timing = Timing.of(times)
+        if (
+            not timing
+            or timing.spread < _QUIET_SPREAD * timing.median
+            or sum(times) > 5e3 * seconds
+        ):
+            break
+    return min(attempts, key=lambda times: statistics.median(times or [0]))
 
 
 def _by_layer(kernel: Kernel, built: Built) -> Kernel:

@@ -123,7 +123,7 @@ class TimeModel:
             kind = self._kinds[klass]
             for choice in CHOICES:
                 strict = kind != "pointwise" and not self.tf32_means[options.tf32]
-                level = "strict" if choice == "fp32" and strict else choice
+                level = choice, strict and (choice == "fp32" or self.space.backend == "onnxruntime")
                 shared = [factor(kind, 0.5), factor((kind, level), 0.3), factor(("as", level), 0.2)]
                 own = [factor(klass, 0.3), factor((klass, level), 0.15)]
                 rows.append([overall, *shared, *own, *option_factors(kind, level)])
