@@ -20,7 +20,8 @@ g (float[4, 16] x) => (float[4, 16] squares, float[4, 16] floored, float[4, 16] 
     square = Mul(large, large)
     squares = Div(square, million)
     [floor] once = Max(x, tiny)
-    floored = Max(once, tiny)
+    twice = Max(once, tiny)
+    floored = Sqrt(twice)
     angle = Add(x, thousand)
     waves = Sin(angle)
     close = Add(x, offset)
@@ -55,7 +56,37 @@ def test_the_first_layer_to_overflow_is_named(found):
 
 def test_a_constant_that_vanishes_is_named_once(found):
     (finding,) = with_cause(found, "underflow")
-    assert finding.layer == "floor" and "1e-12" in finding.detail and "'floored'" in finding.detail
+    assert finding.layer == "floor" and "1e-12" in finding.detail and "'twice'" in finding.detail
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause", "words"),
+    [
+        ("[origin] c = Max(x, tiny)  also = Identity(c)", "underflow", "constant 1e-12 is"),
+        ("[origin] c = Pow(ten, exponent)  also = Identity(x)", "underflow", "constant is"),
+        (
+            "s = Shape(x)  [origin] m = ConstantOfShape<value = float[1] {-1e30}>(s)"
+            "  c = Trilu(m, one)  also = Identity(c)",
+            "overflow",
+            "constant 1e+30 is",
+        ),
+    ],
+    ids=["passed on", "computed", "held in an attribute"],
+)
+def test_a_clamped_constant_is_traced_to_its_origin(tmp_path, lines, cause, words):
+    graph = f"""
+    g (float[4, 4] x) => (float[4, 4] y, float[4, 4] also) {{
+        {lines}
+        sum = Add(x, c)
+        y = Softmax(sum)
+    }}
+    """
+    constants = {"tiny": 1e-12, "ten": 10, "exponent": -12}
+    model = net(graph, one=np.int64(1), **{n: np.float32(v) for n, v in constants.items()})
+    ran = autotune("explain", saved(model, tmp_path), "--backend", "simulate", "--json")
+    first, *rest = ran.json["layers"]
+    assert (first["layer"], first["cause"]) == ("origin", cause) and words in first["detail"]
+    assert {finding["cause"] for finding in rest} == {"rounding"}
 
 
 def test_rounding_is_ranked_by_share(found):

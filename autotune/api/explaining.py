@@ -17,12 +17,12 @@ from autotune.api.arguments import (
     profile_from,
     settings_from,
 )
+from autotune.api.clamps import clamped_constants
 from autotune.budget import Budget, MaxErr
 from autotune.errors import BackendError, some
 from autotune.explanation import Cause, Explanation, Finding
 from autotune.graph.load import ModelSource, load_model
 from autotune.graph.plan import make_plan
-from autotune.graph.rewrite import rewrite
 from autotune.graph.weights import FP16, limits
 from autotune.policy import Policy
 from autotune.samples import Data, Shapes
@@ -212,16 +212,11 @@ class _Explainer:
 
     def _clamped(self) -> list[Finding]:
         """Constants that other converters turn into infinity or zero."""
-        model = self.layers.model
-        clamped = set(rewrite(self.layers, self.policy).clamped)
-        readers: dict[float, list[str]] = {}
-        for node in model.nodes():
-            for name in sorted(clamped.intersection(node.input).intersection(model.magnitudes)):
-                readers.setdefault(model.magnitudes[name], []).append(node.name)
         findings = []
-        for size, (first, *others) in readers.items():
-            cause: Cause = "overflow" if size > limits(FP16)[1] else "underflow"
-            detail = f"its constant {size:.3g} is outside fp16's range; autotune clamps it"
+        for constant, (first, *others) in clamped_constants(self.layers, self.policy).items():
+            cause: Cause = "overflow" if constant.too_large else "underflow"
+            size = "" if constant.size is None else f" {constant.size:.3g}"
+            detail = f"its constant{size} is outside fp16's range; autotune clamps it"
             if others:
                 detail += f", here and in {some(others, 2)}"
             findings.append(self._finding(first, cause, detail))
