@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
-from onnx import NodeProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
-from autotune.graph.model import Model
+from autotune.graph.model import Model, subgraphs
 from autotune.graph.weights import FLOATS, FP16, limits, magnitude
 
+_WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 _ARITHMETIC: dict[str, Callable[..., np.float64]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -28,25 +29,68 @@ _ARITHMETIC: dict[str, Callable[..., np.float64]] = {
 def extremes(model: Model, selecting: Collection[str]) -> tuple[set[str], set[str]]:
     """The tensors that carry a constant too large for fp16, and those with one too small.
 
-    `selecting` operators pass both on. A large one also survives sums and products.
+    `selecting` operators and control flow pass both on. A large one also survives arithmetic, even
+    in integers. A small one survives products, and then one sum, as in `variance + epsilon`.
     """
-    smallest, largest = limits(FP16)
-    sizes = {**model.magnitudes, **dict(_computed_sizes(model))}
-    large = {name for name, size in sizes.items() if size > largest}
-    small = {name for name, size in sizes.items() if 0 < size < smallest}
-    for node in model.nodes():
-        outputs = [n for n in node.output if model.types.get(n) in FLOATS and n not in sizes]
-        own = attribute_magnitudes(node)
-        selects = node.op_type in selecting
-        holds = node.op_type != "Clip" and max(own, default=0) > largest
-        carries = selects or node.op_type in ("Add", "Sub", "Mul", "Sum")
-        if holds or (carries and not large.isdisjoint(node.input)):
-            large.update(outputs)
-        if any(0 < size < smallest for size in own) or (
-            selects and not small.isdisjoint(node.input)
-        ):
-            small.update(outputs)
-    return large, small
+    trail = _Trail(model, selecting)
+    trail.follow(model.proto.graph)
+    return {name for name in trail.large if model.types.get(name) in FLOATS}, trail.small
+
+
+class _Trail:
+    def __init__(self, model: Model, selecting: Collection[str]) -> None:
+        self._types, self._selecting = model.types, selecting
+        self._smallest, self._largest = limits(FP16)
+        self._sizes = {**model.magnitudes, **dict(_computed_sizes(model))}
+        for name, weight in model.weights.items():
+            if weight.data_type in _WIDE_INTEGERS:
+                self._sizes[name] = magnitude(weight.array())
+        self.large = {name for name, size in self._sizes.items() if size > self._largest}
+        self.small = {name for name, size in self._sizes.items() if 0 < size < self._smallest}
+        self._only_small = set(self.small)
+
+    def follow(self, graph: GraphProto) -> None:
+        for node in graph.node:
+            for inner in subgraphs(node):
+                self._hand_over(node.input, [value.name for value in inner.input])
+                self.follow(inner)
+                self._hand_over([value.name for value in inner.output], node.output)
+            self._follow_large(node)
+            self._follow_small(node)
+
+    def _hand_over(self, sources: Sequence[str], targets: Sequence[str]) -> None:
+        """Counted from the end, a node's tensors line up with those of its subgraph."""
+        for source, target in zip(reversed(sources), reversed(targets), strict=False):
+            for found in (self.large, self.small, self._only_small):
+                if source in found and target:
+                    found.add(target)
+
+    def _follow_large(self, node: NodeProto) -> None:
+        carried: Sequence[str] = ()
+        if node.op_type in ("Add", "Sub", "Mul", "Sum", "Where", "Concat", "Max", "Min"):
+            carried = node.input
+        elif node.op_type == "Div":
+            carried = node.input[:1]
+        elif node.op_type in self._selecting and node.op_type != "ConstantOfShape":
+            carried = [*node.input[:1], *self._floats(node.input)]  # not shapes or indices
+        own = [] if node.op_type == "Clip" else attribute_magnitudes(node)
+        if max(own, default=0) > self._largest or not self.large.isdisjoint(carried):
+            values = node.output if node.op_type == "Split" else node.output[:1]
+            self.large.update(name for name in values if name and name not in self._sizes)
+
+    def _follow_small(self, node: NodeProto) -> None:
+        inputs = self._floats(node.input)
+        outputs = [name for name in self._floats(node.output) if name not in self._sizes]
+        holds = any(0 < size < self._smallest for size in attribute_magnitudes(node))
+        selects = node.op_type in self._selecting and not self.small.isdisjoint(inputs)
+        meets = not self._only_small.isdisjoint(inputs)
+        if holds or selects or (meets and node.op_type in ("Add", "Sum", "Mul")):
+            self.small.update(outputs)
+            if node.op_type == "Mul" or self._only_small.issuperset(inputs):
+                self._only_small.update(outputs)
+
+    def _floats(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self._types.get(name) in FLOATS]
 
 
 def attribute_magnitudes(node: NodeProto) -> list[float]:

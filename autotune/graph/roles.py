@@ -69,6 +69,9 @@ class Layers:
             if node.op_type not in SHAPE_READERS and (varies or node.op_type.startswith("Random")):
                 self.varying.update(name for name in node.output if name)
             found = None if node.name in quantised else slots(model, node)
+            if found and node.op_type == "Cast" and not found.inputs:
+                # From integers straight to fp16, there would be no place to clamp a mask.
+                found = None if node.output[0] in self.masked else found
             if found and (node.op_type in _SELECTING or not found.outputs):
                 role = Role.PASSIVE
             else:
