@@ -20,6 +20,7 @@ from autotune.search.storage import quiet_optuna
 SCRIPT = """
 import json, logging, signal, sys, threading
 import optuna, psutil
+import alembic  # importing it gives its own logger a NullHandler
 import autotune
 
 def state():

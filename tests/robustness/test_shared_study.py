@@ -80,7 +80,8 @@ def test_three_processes_share_a_study_and_finish_after_one_is_killed(site, data
     for run in survivors:
         assert run.rig.keys("confirm") == [run.winner] and run.winner in run.rig.keys("build")
         costs = {each["label"]: each["cost"] for each in run.result["history"]}
-        assert (costs["fp16"], costs["fp32"]) == (1, pytest.approx(2))
+        # The stand-in's time goes by weight bytes, less a tenth for the TF32 that fp16 allows.
+        assert (costs["fp16"], costs["fp32"]) == (1, pytest.approx(2 / 0.9))
     password = sqlalchemy.make_url(database).password
     if password:
         files = [path for path in site.path.rglob("*") if path.is_file()]
