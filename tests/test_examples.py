@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from command import Ran, autotune, captured
 
@@ -29,17 +30,24 @@ def run_line(line, folder):
     return Ran(done.returncode, done.stdout, done.stderr)
 
 
+def run_commands(page, folder, *, simulate=False):
+    runs = []
+    for line in "".join(blocks(page, "sh")).splitlines():
+        runs.append(run_line(line + " --backend simulate" * simulate, folder))
+        assert runs[-1].status == (1 if line.endswith("# exits with 1") else 0), (line, runs[-1])
+    return runs
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
 @pytest.fixture
 def example(request, tmp_path):
     """The copy of the folder that the test is named after, and what each command printed."""
     shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("*.autotune"))
     folder = tmp_path / "examples" / request.node.name.removeprefix("test_")
-    blocks = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
-    runs = []
-    for line in "".join(blocks).splitlines():
-        runs.append(run_line(line, folder))
-        assert runs[-1].status == (1 if line.endswith("# exits with 1") else 0), (line, runs[-1])
-    return folder, runs
+    return folder, run_commands(folder / "README.md", folder)
 
 
 def read(path):
@@ -74,8 +82,9 @@ def test_conv_batchnorm(example):
     assert ranked(folded) == ["conv"] and "fusion: folding" in folded.words
     assert "fusion" not in apart.words
     with_fold, without = (figure(r"features: (\S+)", ran) for ran in (folded, apart))
-    assert 0 < without < with_fold < 1e-5
-    assert without == pytest.approx(figure(r"noise floor about (\S+)\)", apart), rel=0.5)
+    floor = figure(r"noise floor about (\S+)\)", apart)
+    assert 0 < without <= with_fold < 1e-5 and with_fold < 3 * floor
+    assert without == pytest.approx(floor, rel=0.5)
     assert "tighter than fp32's own rounding noise" in tight.words
 
 
@@ -118,3 +127,18 @@ def test_deploy(example):
     assert met.out.startswith("Budget met") and missed.out.startswith("Budget not met")
     assert not (folder / "release.autotune/model.onnx").exists()
     assert read(folder / "release.autotune/previous/result.json")["met"]
+
+
+def test_the_page_on_deploying(tmp_path, monkeypatch):
+    page = EXAMPLES.parent / "docs/deploying.md"
+    for name in ("model.onnx", "samples.npz"):
+        shutil.copy(EXAMPLES / "digits" / name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    run_commands(page, tmp_path, simulate=True)
+    tuned, built = (Path(f"{name}.autotune/model.onnx") for name in ("tuned", "release"))
+    assert built.read_bytes() == tuned.read_bytes()
+
+    names = {}
+    exec("".join(blocks(page, "python")), names)
+    expected = np.load("golden/sample_000/outputs.npz")["probabilities"]
+    assert 0 < abs(names["probabilities"] - expected).max() <= 1e-3
