@@ -74,10 +74,13 @@ class Beliefs:
             for record in self.candidates()
             if record.used(self.checks) <= 1 and record.key not in self.overruled
         ]
-        return sorted(
-            within,
-            key=lambda r: (0, r.cost or 0) if self.meets_aim(r) else (1, r.used(self.checks)),
-        )
+
+        def rank(record: Record) -> tuple[int, float]:
+            if self.meets_aim(record):
+                return 0, (record.cost or 0) * record.handicap
+            return 1, record.used(self.checks)
+
+        return sorted(within, key=rank)
 
     def meets_aim(self, record: Record) -> bool:
         used = record.used(self.checks)

@@ -32,7 +32,7 @@ def tf32_meaning(errors: ErrorModel, trials: Sequence[Trial]) -> dict[bool, bool
         point = whole["fp32"][0]
         coarse, fine = (errors.prior_rms(point, tf32) for tf32 in (True, False))
         on, off = (_rms(errors, whole[label][1]) for label in ("fp32+tf32", "fp32"))
-        telling = errors.smooth & (coarse > 10 * fine) & np.isfinite(on + off)
+        telling = errors.smooth & (coarse > 10 * fine) & (np.maximum(on, off) < _FAR_ABOVE * coarse)
         between = np.sqrt(coarse * fine)[telling]
         if telling.any() and (off[telling] > np.maximum(between, on[telling] / 3)).all():
             return {False: True, True: True}
@@ -62,13 +62,15 @@ def dropped_choices(errors: ErrorModel, trials: Sequence[Trial]) -> Dropped:
     An unstable engine condemns its commonest choice among those that no good engine has used, or
     else its commonest raised one: such a fault is too rare for passing runs to clear it. If only
     proven fp16 products are left, the fault lies in mixing them, and they are merely suspected. A
-    wrong or unbuildable engine condemns a form beyond the plain ones that no good engine has used.
+    wrong or unbuildable engine condemns a form beyond the plain ones that no good engine has used,
+    provided that some engine with the same barriers was good.
     """
     space = errors.space
     bad = [not r.sound or is_wrong(errors, p, r) for p, r in trials]
     proven = {
         use for (p, _), b in zip(trials, bad, strict=True) if not b for use in _uses(space, p)
     }
+    enough_barriers = {p.barriers for (p, _), b in zip(trials, bad, strict=True) if not b}
     dropped: Dropped = {}
     faulty = [(_uses(space, p), r) for (p, r), b in zip(trials, bad, strict=True) if b]
     for counts, record in sorted(faulty, key=lambda pair: len(pair[0].keys() - proven)):
@@ -81,8 +83,9 @@ def dropped_choices(errors: ErrorModel, trials: Sequence[Trial]) -> Dropped:
                 dropped.update({(operator, other): None for other in _relatives(choice)})
                 cleared = (operator, choice) in proven and CHOICES[choice] == "fp16"
                 dropped[operator, choice] = None if cleared else UNSTABLE
-        elif novel := [u for u in uses if u not in proven and CHOICES[u[1]] not in PLAIN]:
-            dropped[novel[0]] = "cannot be built" if record.failure else "is miscompiled"
+        elif record.policy.barriers in enough_barriers:
+            for use in [u for u in uses if u not in proven and CHOICES[u[1]] not in PLAIN][:1]:
+                dropped[use] = "cannot be built" if record.failure else "is miscompiled"
     return dropped
 
 

@@ -15,7 +15,6 @@ from autotune.search.tuner import FINALISTS, Tuner
 
 log = logging.getLogger(__name__)
 
-_BARRIER_GAIN = 0.05
 _REPEAT_SECONDS = 60.0
 _SHORTEST_REPEAT_SECONDS = 2.0
 _MOST_ROUNDS = 4
@@ -111,7 +110,7 @@ class Finals:
 
         def time(record: Record) -> float:
             value = self.timings[record.key].median if timed else record.cost or 0.0
-            return value / (1 - _BARRIER_GAIN) if record.policy.barriers else value
+            return value * record.handicap
 
         near = min(map(time, finalists)) * (1 + TIMING_NOISE * self.session.measures)
         return sorted(finalists, key=lambda r: (max(time(r), near), _complexity(r)))

@@ -15,6 +15,8 @@ from autotune.policy import Policy, policy_key
 from autotune.search.examine import Findings
 from autotune.search.tasks import Timing
 
+_BARRIER_GAIN = 0.05
+
 
 class Record(BaseModel):
     version: Literal[1] = 1
@@ -47,6 +49,11 @@ class Record(BaseModel):
     @property
     def sound(self) -> bool:
         return self.failure is None and self.unstable is None
+
+    @property
+    def handicap(self) -> float:
+        """A factor on its time: callers must bind each barrier, so each must earn its place."""
+        return math.exp(min(_BARRIER_GAIN * len(self.policy.barriers), 100))
 
     def shares(self, checks: Sequence[Check]) -> list[float]:
         errors = (self.errors.get(check.label) for check in checks)

@@ -1,0 +1,66 @@
+"""How good the search's answers are, on simulated errors and modelled times."""
+
+import nets
+import numpy as np
+import pytest
+import searches
+from onnx import numpy_helper
+
+import autotune
+
+
+def uneven(folder, widths, seed):
+    """A network whose layers differ in size and in how much their rounding matters."""
+    model, rng = nets.mlp(widths, batch=64, seed=seed), np.random.default_rng(seed)
+    for weight in model.graph.initializer:
+        scaled = numpy_helper.to_array(weight) * np.float32(rng.choice([0.3, 1, 3]))
+        weight.CopyFrom(numpy_helper.from_array(scaled, weight.name))
+    np.savez(folder / "samples.npz", x=nets.normal(rng, 3, 64, widths[0]))
+    files = nets.saved(model, folder), folder / "samples.npz"
+    fp16 = autotune.Policy.uniform("fp16")
+    built = autotune.build(files[0], fp16, data=files[1], max_err=1e9, backend="simulate")
+    return files, built.errors["y"]
+
+
+@pytest.mark.parametrize(("seed", "share"), [(0, 0.8), (1, 0.6), (2, 0.4)])
+def test_it_comes_within_3_percent_of_trying_every_policy(tmp_path, seed, share):
+    files, fp16_error = uneven(tmp_path, (64, 256, 32, 128, 16), seed)
+    with searches.opened(*files, share * fp16_error, 40, precisions="fp16,fp32") as tuner:
+        tuner.search()
+        optimum = searches.exhaustive(tuner)
+        assert 1 < optimum <= searches.best(tuner) <= 1.03 * optimum
+
+
+def test_it_stops_by_itself_and_beats_plain_tpe_at_equal_builds(tmp_path):
+    files, fp16_error = uneven(tmp_path, (64, *[128, 32] * 6, 16), seed=3)
+    with searches.opened(*files, 0.6 * fp16_error, 100) as tuner:
+        tuner.search()
+        found, builds = searches.best(tuner), tuner.trials.count
+        assert tuner.stopped == "no predicted gain exceeds timing noise"
+    with searches.opened(*files, 0.6 * fp16_error, builds) as tuner:
+        searches.plain_tpe(tuner)
+        assert tuner.trials.count == builds
+        assert found < searches.best(tuner)
+
+
+def test_a_larger_margin_leaves_more_of_the_budget(tmp_path):
+    (model, data), fp16_error = uneven(tmp_path, (64, 256, 32, 128, 16), seed=0)
+    used = [
+        autotune.tune(model, 1.2 * fp16_error, data=data, backend="simulate", margin=m).errors["y"]
+        for m in (0, 0.6)
+    ]
+    assert used[0] == fp16_error
+    assert used[1] <= 0.4 * 1.2 * fp16_error
+
+
+def test_the_front_holds_exactly_the_trials_that_nothing_beats_on_both_counts(tmp_path):
+    (model, data), fp16_error = uneven(tmp_path, (64, 256, 32, 128, 16), seed=0)
+    result = autotune.tune(model, 0.5 * fp16_error, data=data, backend="simulate").to_dict()
+    points = {t["number"]: (t["cost"], t["budget_used"]) for t in result["history"]}
+    unbeaten = {
+        point
+        for point in points.values()
+        if not any(p != point and p[0] <= point[0] and p[1] <= point[1] for p in points.values())
+    }
+    assert len(unbeaten) > 2
+    assert [points[number] for number in result["front"]] == sorted(unbeaten)

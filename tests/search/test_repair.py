@@ -1,0 +1,94 @@
+"""What the search does about a runtime that miscompiles. The faults are injected."""
+
+import math
+
+import nets
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from miscompiling import Miscompiler, precision_of
+
+import autotune
+from autotune import backends
+from autotune.search.repair import OutOfBuilds, fewest
+
+
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
+    def run(max_err=0.05, wrong=None, unstable=None, **arguments):
+        rig = Miscompiler(tmp_path / "diary", wrong=wrong, unstable=unstable)
+        monkeypatch.setattr(backends, "open_backend", rig)
+        model = nets.mlp([32] * 7)
+        return autotune.tune(model, max_err, data=nets.samples_for(model, 2), **arguments)
+
+    return run
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sets(st.integers(0, 255), min_size=1, max_size=4))
+def test_bisection_finds_exactly_the_culprits_in_few_tests(culprits):
+    tests = []
+
+    def enough(subset):
+        tests.append(subset)
+        return culprits <= set(subset)
+
+    assert fewest(range(256), enough) == sorted(culprits)
+    assert len(tests) <= 2 * len(culprits) * (math.log2(256 / len(culprits)) + 1) + 1
+
+
+def test_bisection_that_runs_out_of_builds_keeps_the_smallest_cure_seen():
+    def enough(subset):
+        if len(subset) < 16:
+            raise OutOfBuilds
+        return 3 in subset
+
+    assert fewest(range(64), enough) == list(range(16))
+
+
+def test_a_fusion_that_is_wrong_in_every_precision_gets_one_barrier(tune):
+    result = tune(wrong=lambda built: not built.has_barrier_after("matmul3"))
+    assert result.policy.barriers == ("matmul3_out",)
+    assert result.policy.default == "fp16"
+    assert not any("runtime" in warning for warning in result.warnings)
+    bindings = result.to_dict()["engine"]["bindings"]
+    assert [each["role"] for each in bindings].count("barrier") == 1
+
+
+def test_a_fault_that_no_barrier_cures_raises_only_its_region(tune):
+    policy = tune(wrong=lambda built: built.is_fp16("matmul3")).policy
+    raised = [i for i in range(6) if precision_of(policy, f"matmul{i}", "MatMul") != "fp16"]
+    assert (raised, policy.barriers) == ([3], ())
+
+
+def test_without_barriers_a_wrong_fusion_is_cured_by_precision(tune):
+    policy = tune(
+        wrong=lambda built: built.is_fp16("matmul1") and not built.has_barrier_after("matmul1"),
+        barriers=False,
+    ).policy
+    raised = [i for i in range(6) if precision_of(policy, f"matmul{i}", "MatMul") != "fp16"]
+    assert (raised, policy.barriers) == ([1], ())
+
+
+def test_a_miscompiled_form_is_dropped_for_the_rest_of_the_run(tune):
+    result = tune(
+        max_err=2e-4,
+        wrong=lambda built: any("joined" in name for name in built.nodes),
+        precisions="fp16,fp32,compensated_concat",
+    )
+    assert "MatMul in compensated_concat is miscompiled on this runtime" in result.warnings
+    history = result.to_dict()["history"]
+    assert sum("compensated_concat" in trial["precisions"] for trial in history) == 1
+
+
+def test_no_engine_is_written_with_a_choice_that_was_unstable_in_another(tune):
+    """Only the all-fp32 engine shows the fault, as a rare one would."""
+    with pytest.raises(autotune.BudgetNotMet) as miss:
+        tune(
+            max_err=1e-5,
+            unstable=lambda built: not any(built.is_fp16(f"matmul{i}") for i in range(6)),
+            precisions="fp16,fp32",
+        )
+    history = miss.value.result.to_dict()["history"]
+    assert {t["status"] for t in history if t["label"].startswith("fp32")} == {"unstable"}
+    assert any("MatMul in fp32 gives different answers" in w for w in miss.value.result.warnings)
