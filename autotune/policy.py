@@ -6,6 +6,7 @@ import difflib
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -159,6 +160,8 @@ class Policy(_Section):
         text = read_text(Path(path), "policy")
         try:
             data = json.loads(text, object_pairs_hook=_no_repeats)
+        except json.JSONDecodeError as error:
+            raise InputError(f"policy {path} is not valid JSON: {_syntax_fault(error)}") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"policy {path} is not valid JSON: {one_line(error)}") from None
         version = data.get("version") if isinstance(data, dict) else None
@@ -208,9 +211,28 @@ def _describe(fault: Any) -> str:
     return f"{where}: {message}" if where else message
 
 
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    """Name the slips of editing by hand, for which the parser says only what it expected."""
+    text, place, fault = error.doc, error.pos, f"{error.msg}: column {error.colno}"
+    before, after = text[:place].rstrip(), text[place:]
+    comma = len(before.removesuffix(","))
+    if re.match(r",\s*[]}]", text[comma:]):
+        place, fault = comma, "remove the comma after the last item"
+    elif after.startswith(("//", "/*", "#")):
+        fault = "JSON has no comments"
+    elif after.startswith('"') and error.msg.startswith("Expecting ','"):
+        place, fault = len(before), "add a comma after the value"
+    elif after.startswith(("'", "\u2018", "\u201c")):
+        fault = "use straight double quotes"
+    number = text.count("\n", 0, place)
+    line = text.split("\n")[number].strip()
+    return f"line {number + 1}{f' ({line})' if 0 < len(line) <= 100 else ''}: {fault}"
+
+
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ValueError(f"{key!r} is set twice, to different values")
+        found[key] = value
     return found

@@ -126,6 +126,13 @@ def test_errors_name_the_field_and_the_schema_agrees(tmp_path, change, message):
         (b"[]", "valid dictionary"),
         (b'{"default": "fp16",\n"layers"}', "line 2"),
         (b'{"default": "fp16", "default": "fp32"}', "'default' is set twice"),
+        (b'{"default": "fp16", "budget": {"max_err": {"y": NaN}}}', "max_err.y: .* not nan"),
+        (b'{\r\n "default": "fp16",\r\n}', r'line 2 \("default": "fp16",\): remove the comma'),
+        (b'{"default": "fp16",\n"barriers": ["a",\n]}', "line 2 .*: remove the comma"),
+        (b'{"default": "fp16"\n"layers": {}}', "line 1 .*: add a comma"),
+        (b'// tuned in May\n{"default": "fp16"}', "line 1 .*: JSON has no comments"),
+        ('{"default": \u201cfp16\u201d}'.encode(), "use straight double quotes"),
+        (b'{\n<<<<<<< HEAD\n"default": "fp16"}', r"line 2 \(<<<<<<< HEAD\)"),
     ],
 )
 def test_damaged_files(tmp_path, content, message):
