@@ -10,6 +10,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from autotune.graph.model import Model, Names, subgraphs, tensor_names
+from autotune.graph.round_trips import skip_round_trips
 from autotune.graph.weights import TYPE_NAMES, Weight, limits, numpy_type
 
 
@@ -110,6 +111,7 @@ class Writer:
                 self._write_graph(inner)
             self._origin = node.name
             self.emit(node)
+        skip_round_trips(self._nodes, self.types)
         graph.ClearField("node")
         graph.node.extend(self._nodes)
         self._nodes, self._made = outer, self._made.parents

@@ -98,6 +98,17 @@ def test_no_cast_goes_straight_between_the_two_half_types():
     assert all(FP32 in (mixed.types[n.input[0]], mixed.types[n.output[0]]) for n in casts)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_branch_may_read_an_input_that_was_cast_there_and_back(precision):
+    body = """{ a = Identity(x) wide = Cast<to=11>(a) back = Cast<to=1>(wide)
+        total = ReduceSum<keepdims=0>(x) c = Less(total, total) y = If(c) <
+        then_branch = t () => (float[4,4] o) { o = Neg(back) },
+        else_branch = e () => (float[4,4] o) { o = MatMul(back, w) }> }"""
+    model = net(IO + body, w=W)
+    (inputs,) = samples_for(model)
+    assert_near(simulate(rewritten(model, precision), inputs), run(model, inputs), 0.01)
+
+
 def test_nodes_get_distinct_names_that_are_the_same_each_time():
     model = make("unnamed_and_unsorted")
     assert [node.name for node in load_model(model).nodes()] == ["MatMul_0_1", "MatMul_0", "Add_2"]

@@ -76,12 +76,20 @@ class RandomGraph:
                 lambda: op(self.pick(["Add", "Sub", "Max", "Mean"]), a, b),
                 lambda: op("Mul", op("Identity", self.matrix()), a),
                 lambda: op("Add", a, op("ConstantOfShape", op("Shape", b), value=fill)),
-                lambda: op("Cast", op("Cast", a, to=self.pick([1, 11])), to=1),
+                lambda: self.cast_twice(a),
                 lambda: op("Where", op("Less", a, b), a, b),
                 lambda: op("Gather", op("Concat", a, b, axis=0), self.constant([7, 0, 2, 5])),
                 lambda: op("Sub", a, op("ReduceMean", b)),
             ]
         )()
+
+    def cast_twice(self, a):
+        """Without the Identity, ONNX Runtime may fail to run the original graph.
+
+        It drops two Casts of a graph's input, and forgets that a subgraph reads their result.
+        """
+        first = self.op("Cast", self.op("Identity", a), to=self.pick([1, 11]))
+        return self.op("Cast", first, to=1)
 
     def product(self, a, b):
         operands = [a, self.pick([self.matrix, lambda: self.op("Softmax", b, axis=1)])()]
