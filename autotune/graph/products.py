@@ -10,7 +10,7 @@ from onnx import NodeProto
 from autotune.graph.forms import Form, Kernel, Part
 from autotune.graph.model import int_attribute
 from autotune.graph.retyping import RetypingWriter
-from autotune.graph.weights import FP16, FP32, Weight, limits, numpy_type, saturate
+from autotune.graph.weights import FP16, FP32, Weight, in_chunks, limits, numpy_type, saturate
 from autotune.tensors import Array
 
 
@@ -90,7 +90,11 @@ def _part(writer: RetypingWriter, name: str, part: Part, data_type: int) -> str:
 
 
 def _split(weight: Weight, part: Part, data_type: int) -> Array:
-    whole = weight.array().astype(np.float32)
+    return in_chunks(weight.array(), data_type, lambda chunk: _part_of(chunk, part, data_type))
+
+
+def _part_of(array: Array, part: Part, data_type: int) -> Array:
+    whole = array.astype(np.float32)
     hi = saturate(whole, FP16).astype(np.float32)
     if part == "hi":
         return hi.astype(numpy_type(data_type))

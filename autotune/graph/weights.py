@@ -96,18 +96,26 @@ def limits(data_type: int) -> tuple[float, float]:
 
 def saturate(array: Array, data_type: int) -> Array:
     """Round to `data_type`, turning no finite value into infinity and no other into zero."""
-    dtype = numpy_type(data_type)
     if data_type not in NARROW:
-        return array.astype(dtype)
+        return array.astype(numpy_type(data_type))
     smallest, largest = limits(data_type)
-    flat, rounded = array.reshape(-1), np.empty(array.size, dtype)
-    for start in range(0, flat.size, _CHUNK):
-        part = flat[start : start + _CHUNK].astype(np.promote_types(array.dtype, np.float32))
+
+    def clamp(chunk: Array) -> Array:
+        part = chunk.astype(np.promote_types(array.dtype, np.float32))
         size = np.abs(part)
         outside = ((size > largest) & (size < np.inf)) | ((size < smallest) & (size > 0))
         part[outside] = np.copysign(np.clip(size[outside], smallest, largest), part[outside])
-        rounded[start : start + _CHUNK] = part
-    return rounded.reshape(array.shape)
+        return part
+
+    return in_chunks(array, data_type, clamp)
+
+
+def in_chunks(array: Array, data_type: int, function: Callable[[Array], Array]) -> Array:
+    """Apply an elementwise function without temporaries as large as `array`."""
+    flat, result = array.reshape(-1), np.empty(array.size, numpy_type(data_type))
+    for start in range(0, flat.size, _CHUNK):
+        result[start : start + _CHUNK] = function(flat[start : start + _CHUNK])
+    return result.reshape(array.shape)
 
 
 def magnitude(array: Array) -> float:
