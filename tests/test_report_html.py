@@ -11,7 +11,7 @@ import summaries
 
 from autotune.report.commands import onnxruntime_snippet, trtexec_command
 from autotune.report.html import front_svg, render
-from autotune.summary import Data
+from autotune.summary import Data, Layer
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 SVG = "{http://www.w3.org/2000/svg}"
@@ -75,6 +75,19 @@ def test_names_are_escaped_and_nothing_is_fetched():
     assert "<script>" in drawn(summaries.hostile())[0][0].text
 
 
+def test_many_layers_are_summed_up_by_operator():
+    kinds = [("Add", "fp16", 0.005), ("Add", "fp32", 0.015), ("Conv", "fp16", 0.03)] * 20
+    layers = [
+        Layer(name=f"/<b>/{i}", operator=operator, precision=precision, share=share)
+        for i, (operator, precision, share) in enumerate(kinds)
+    ]
+    summary = summaries.tuned(layers=tuple(layers))
+    text = " ".join(text_of(summary).split())
+    assert "Conv 20 in fp16 60.0% Add 20 in fp32 20 in fp16 40.0% The most sensitive" in text
+    assert "<code>/<wbr>&lt;b&gt;/<wbr>2</code>" in render(summary)
+    assert 'class="operators"' not in render(summaries.tuned(layers=tuple(layers[:25])))
+
+
 def test_the_error_axis_is_logarithmic_with_lanes_for_zero_and_nan():
     errors = [0.0, 1e-5, 1e-4, 1e-3, 1e-2, None]
     trials = [summaries.candidate(i, "mix", 1.0 + i, error) for i, error in enumerate(errors)]
@@ -109,7 +122,7 @@ def test_a_chart_with_only_failures_is_still_a_chart():
 PROBE = """<body><iframe src="report.html" width="{width}" height="900"></iframe><script>
 onload = () => {{
   const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
-  const rows = all("#layers tbody tr");
+  const rows = all("table.layers tbody tr");
   document.body.textContent = JSON.stringify({{
     first: page.body.innerText.trim().split("\\n")[0],
     scripts: page.scripts.length,

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from autotune.budget import Budget
 from autotune.report.terminal import print_summary
-from autotune.report.wording import shell_word
+from autotune.report.wording import figure, shell_word
 from autotune.summary import Data
 
 
@@ -41,6 +41,10 @@ def test_the_winner_and_four_baselines_fit_side_by_side():
     assert row(text, "status") == ["met", "missed!", "met", "missed!", "unstable!"]
     assert "products fp16: outputs moved between runs" in text
     assert "simulated" not in text and "random" not in text
+
+
+def test_a_figure_that_rounds_up_keeps_three_digits():
+    assert [figure(value) for value in (0.99999, 0.9994, 1234.5)] == ["1.00", "0.999", "1234"]
 
 
 @pytest.mark.parametrize("width", [40, 60])

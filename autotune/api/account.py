@@ -53,6 +53,7 @@ def _front(candidates: list[Candidate]) -> tuple[int, ...]:
 def _layers(tuner: Tuner, chosen: Record) -> list[Layer]:
     beliefs, space = tuner.beliefs, tuner.space
     found, fp16 = beliefs.sensitivity, CHOICES.index("fp16")
+    notable = min(_NOTABLE_SHARE, 1 / max(len(space.groups), 1))  # no share is large among many
     about: dict[str, tuple[float | None, str]] = {}
     for g, (group, probe, share) in enumerate(
         zip(space.groups, found.groups, found.shares(), strict=True)
@@ -67,10 +68,10 @@ def _layers(tuner: Tuner, chosen: Record) -> list[Layer]:
             reason = "the runtime miscompiles it otherwise"
         elif not found.probed:
             reason = "lowers the error"
-        elif share >= _NOTABLE_SHARE:
-            reason = "its rounding is a notable share of fp16's error"
+        elif share >= notable:
+            reason = "a notable source of fp16's error"
         else:
-            reason = "adds little error itself, but is cheap to raise or saves a Cast"
+            reason = "cheap to raise, or saves a Cast"
         for layer in group.layers:
             own = float(share) / len(group.layers) if found.probed else None
             about[layer.node.name] = own, reason

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -11,7 +12,7 @@ from autotune.report import wording
 from autotune.report.chart import front_svg
 from autotune.report.commands import onnxruntime_snippet, trtexec_command
 from autotune.report.comparison import compare
-from autotune.summary import Summary
+from autotune.summary import Layer, Summary
 
 __all__ = ["front_svg", "render"]
 
@@ -28,6 +29,7 @@ def render(summary: Summary) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["breakable"] = _breakable
     layers = sorted(summary.layers, key=lambda x: (-(x.share or 0), x.precision == "fp16"))
     return templates.get_template("report.html").render(
         summary=summary,
@@ -37,11 +39,34 @@ def render(summary: Summary) -> str:
         chart=Markup(front_svg(summary)) if summary.history else None,
         layers=layers,
         layers_in_view=_LAYERS_IN_VIEW,
+        operators=_by_operator(layers) if len(layers) > _LAYERS_IN_VIEW else [],
         precisions=Counter(layer.precision for layer in layers).most_common(),
         command=trtexec_command(summary),
         snippet=onnxruntime_snippet(summary).splitlines(),
         environment=_environment(summary),
     )
+
+
+def _breakable(name: str) -> Markup:
+    """Let a long name wrap at its slashes."""
+    return Markup("/<wbr>").join(wording.plain(name).split("/"))
+
+
+def _by_operator(layers: Sequence[Layer]) -> list[tuple[str, Counter[str], float | None]]:
+    """Each operator's precisions, and its part of all the layers' shares. The largest first."""
+    members: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        members[layer.operator].append(layer)
+    total = sum(layer.share or 0 for layer in layers)
+    rows = [
+        (
+            operator,
+            Counter(layer.precision for layer in each),
+            sum(layer.share or 0 for layer in each) / total if total else None,
+        )
+        for operator, each in members.items()
+    ]
+    return sorted(rows, key=lambda row: (-(row[2] or 0), -row[1].total()))
 
 
 def _environment(summary: Summary) -> list[tuple[str, object]]:

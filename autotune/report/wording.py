@@ -53,7 +53,7 @@ def error_text(error: float | None) -> str:
 
 def figure(value: float) -> str:
     """At least three significant digits, without an exponent."""
-    decimals = 2 - math.floor(math.log10(value)) if 0 < value < math.inf else 0
+    decimals = 2 - math.floor(math.log10(float(f"{value:.3g}"))) if 0 < value < math.inf else 0
     return f"{value:.{max(decimals, 0)}f}"
 
 
@@ -125,7 +125,7 @@ def evidence(summary: Summary) -> str:
         text += f" ({data.held_out:,} held out of the search)"
     kinds = {"plain": "plain run", "replays": "graph replay"}
     runs = [count(number, kinds.get(kind, kind)) for kind, number in summary.runs.items() if number]
-    return f"{text}, in {' and '.join(runs)}." if runs else f"{text}."
+    return f"{text}, and again in {' and '.join(runs)}." if runs else f"{text}."
 
 
 def findings(summary: Summary) -> list[str]:
