@@ -87,6 +87,8 @@ def slots(model: Model, node: NodeProto) -> Slots | None:
     outputs = floats(list(node.output), found.outputs)
     if node.op_type in ("Cast", "ConstantOfShape") and outputs:  # the type is an attribute
         return Slots(tuple(inputs), (0,), found.allowed[outputs[0]], model.types[node.output[0]])
+    if any(attribute.t.data_type in FLOATS for attribute in node.attribute):
+        return None  # such as a tree's thresholds, which must have the type of its input
     main = next(iter((outputs or inputs).values()), None)
     if main not in found.allowed or main not in inputs.values():
         return None

@@ -130,6 +130,18 @@ def test_a_model_without_the_default_opset():
     assert_same_bits(simulate(rewritten(model, "bf16"), inputs), run(model, inputs))
 
 
+def test_an_operator_with_float_tensors_in_its_attributes_keeps_its_type():
+    text = """g (float[4,4] x) => (float[4,1] y) { p = MatMul(x, w)
+        y = ai.onnx.ml.TreeEnsemble<n_targets=1, tree_roots=[0], nodes_modes=uint8[1]{0},
+            nodes_featureids=[0], nodes_splits=float[1]{0.5}, nodes_truenodeids=[0],
+            nodes_trueleafs=[1], nodes_falsenodeids=[1], nodes_falseleafs=[1],
+            leaf_targetids=[0, 0], leaf_weights=float[2]{1, 2}>(p) }"""
+    model = net(text, w=W)
+    model.opset_import.add(domain="ai.onnx.ml", version=5)
+    mixed = rewritten(model, "fp16")
+    assert input_types(mixed, "MatMul") + input_types(mixed, "TreeEnsemble") == [[FP16] * 2, [FP32]]
+
+
 def test_apply_leaves_the_callers_model_alone():
     model = make("branches")
     before = model.SerializeToString()
