@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from autotune.graph.model import Model, int_attribute, subgraphs
 from autotune.graph.roles import Layers
 from autotune.graph.weights import FP16, FP32, NARROW, TYPE_NAMES, limits
 from autotune.graph.writer import Writer
@@ -20,6 +23,7 @@ class RetypingWriter(Writer):
         self.clamped: dict[str, None] = {}
         self.widened: dict[str, str] = {}
         self._renamed: dict[str, str] = {}
+        self._slices = set(_scan_slices(layers.model))
 
     def produce(self, name: str, data_type: int) -> str:
         """The name under which to write `name` in `data_type`."""
@@ -45,7 +49,7 @@ class RetypingWriter(Writer):
     def read_for_cast(self, name: str, data_type: int) -> str:
         """The input of one of the model's own Casts, which does the conversion where it can."""
         produced = self.read(name, None)
-        if self._guarded(name, data_type):
+        if self._guarded(name, data_type) or name in self._slices:
             return self.read(name, data_type)
         return self.read(name, FP32) if {self.types[produced], data_type} == {*NARROW} else produced
 
@@ -59,6 +63,8 @@ class RetypingWriter(Writer):
             self.note_range(name, self.source.magnitudes[name], data_type)
             weight = self.weights[name].converted(data_type)
             return self.constant(weight, f"{name}/{TYPE_NAMES[data_type]}")
+        if name in self._slices:  # TensorRT-RTX fails to build a Cast straight from one
+            produced = self.op("Identity", [name], self.types[name], f"{name}/slice")
         guarded = self._guarded(name, data_type)
         if guarded or (self.types[produced] in NARROW and data_type in NARROW):
             produced = self.read(name, FP32)  # runtimes lack a direct fp16 to bf16 Cast
@@ -74,3 +80,10 @@ class RetypingWriter(Writer):
         if name in self.layers.masked:
             return data_type in NARROW
         return name in self.layers.faint and data_type == FP16
+
+
+def _scan_slices(model: Model) -> Iterator[str]:
+    for node in model.nodes():
+        for body in subgraphs(node) if node.op_type == "Scan" else ():
+            count = int_attribute(node, "num_scan_inputs", 1)
+            yield from (value.name for value in body.input[-count:])

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from autotune.errors import InputError
 from autotune.graph.model import Model, subgraphs
-from autotune.graph.weights import FLOATS
+from autotune.graph.weights import BF16, FLOATS, NARROW
 
 # Their other float inputs are parameters, such as a region or a depth, and not data.
 _ONE_DATA_INPUT = {"Resize", "OneHot", "Dropout"}
@@ -20,6 +20,14 @@ QUANTISED = {
 }
 # They read or define bits, so a change of type changes their meaning.
 _BIT_EXACT = {"BitCast", *QUANTISED}
+# TensorRT updates the cache in place, which a Cast on the way in or out would prevent.
+_IN_PLACE = {"TensorScatter"}
+# The schema allows these types, but TensorRT-RTX fails to build the operator in them.
+_UNBUILDABLE = {
+    **dict.fromkeys(("Celu", "MeanVarianceNormalization"), NARROW),
+    **dict.fromkeys(("ConvTranspose", "GRU", "HardSwish", "Mish"), (BF16,)),
+    **dict.fromkeys(("GlobalLpPool", "LpNormalization", "LpPool"), (BF16,)),
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,7 @@ def slots(model: Model, node: NodeProto) -> Slots | None:
     """None where the node must keep the types that it has."""
     found = signature(model, node)
     known = all(name in model.types for name in (*node.input, *node.output) if name)
-    if found is None or not known or node.op_type in _BIT_EXACT:
+    if found is None or not known or node.op_type in _BIT_EXACT or node.op_type in _IN_PLACE:
         return None
 
     def floats(names: list[str], variables: tuple[str, ...]) -> dict[int, str]:
@@ -105,7 +113,7 @@ def slots(model: Model, node: NodeProto) -> Slots | None:
     return Slots(
         tuple(i for i in inputs if inputs[i] in moving),
         tuple(i for i in outputs if outputs[i] in moving),
-        found.allowed[main],
+        found.allowed[main].difference(_UNBUILDABLE.get(node.op_type, ())),
         original,
     )
 

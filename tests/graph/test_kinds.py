@@ -1,6 +1,7 @@
 """Every kind of model, at the oldest and newest opsets and where operators changed."""
 
 import contextlib
+import re
 
 import onnx
 import pytest
@@ -56,6 +57,35 @@ def test_tensorrt_builds_the_rewritten_graph(name, tmp_path):
     model = make(name)
     path = saved(rewritten(model, "fp16"), tmp_path)
     assert build_engine(trt, path, Options(), samples_for(model), Settings(), "SM89").nbytes
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        *(f"y = {op}(p)" for op in ("Celu", "HardSwish", "Mish", "LpNormalization")),
+        "y = MeanVarianceNormalization<axes=[2,3]>(p)",
+        "y = GlobalLpPool(p)",
+        "y = LpPool<kernel_shape=[2,2]>(p)",
+        "y = ConvTranspose(p, w4)",
+        """last, y = Scan(w3, x) <num_scan_inputs=1, body = b (float[1,4,4] h, float[1,4,4] row) =>
+            (float[1,4,4] next, float[1,4,4] each) { next = Add(h, row) each = Neg(next) }>""",
+    ],
+    ids=lambda step: re.findall(r"= (\w+)", step)[0],
+)
+def test_tensorrt_builds_operators_that_it_takes_in_fewer_types(step, precision, tmp_path):
+    trt = pytest.importorskip("tensorrt_rtx")
+    text = f"g (float[1,1,4,4] x) => (float[?,?,?,?] y) {{ p = MatMul(x, w) {step} }}"
+    model = net(text, 22, w=W, w3=W[None], w4=W[None, None])
+    path = saved(rewritten(model, precision), tmp_path)
+    assert build_engine(trt, path, Options(), [], Settings(), "SM89").nbytes
+
+
+def test_a_cache_that_is_updated_in_place_gets_no_cast():
+    text = """g (float[1,1,8,4] cache, float[1,1,1,4] x, int64[1] at) => (float[1,1,8,4] y) {
+        p = MatMul(x, w) y = TensorScatter(cache, p, at) }"""
+    last = rewritten(net(text, 24, w=W), "fp16").graph.node[-1]
+    assert (last.op_type, last.input[0], last.output[0]) == ("TensorScatter", "cache", "y")
 
 
 def test_resize_keeps_its_parameters_in_fp32():
