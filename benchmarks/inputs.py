@@ -1,5 +1,11 @@
-"""Read the input files that export.py writes. Needs only NumPy."""
+"""Read the input files that export.py writes. Needs only NumPy.
 
+    python benchmarks/inputs.py STORED.npz DECODED.npz
+
+writes a file that `autotune --data` takes.
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,3 +31,8 @@ def batches(path: str | Path) -> list[dict[str, np.ndarray]]:
         {name: decode(array) for name, array in zip(stacks, arrays, strict=True)}
         for arrays in zip(*stacks.values(), strict=True)
     ]
+
+
+if __name__ == "__main__":
+    with np.load(sys.argv[1]) as stored:
+        np.savez(sys.argv[2], **{name: decode(stored[name]) for name in stored.files})

@@ -15,10 +15,10 @@ from autotune.search.pool import Task
 from autotune.search.session import Session
 
 UNIFORM = {
-    "fp16": ("fp16", True),
-    "bf16": ("bf16", True),
-    "fp32+tf32": ("fp32", True),
-    "fp32": ("fp32", False),
+    "fp16": (Policy.uniform("fp16"), True),
+    "bf16": (Policy.uniform("bf16"), True),
+    "fp32+tf32": (Policy.uniform("fp32"), True),
+    "fp32": (Policy.uniform("fp32"), False),
 }
 PEERS = {"AutoCast": "autocast.onnx", "ORT float16": "ort_float16.onnx"}
 
@@ -43,14 +43,14 @@ def worst_error(bench: Bench, built: tasks.Built, indices: range) -> tuple[float
 
 
 def build_one(
-    bench: Bench, name: str, source: Path | str, options: Options, folder: Path, indices: range
+    bench: Bench, name: str, source: Path | Policy, options: Options, folder: Path, indices: range
 ) -> Stock:
     if isinstance(source, Path):
         folder.mkdir()
         model = Path(shutil.copy(source, folder / "model.onnx"))
         built = tasks.Built(bench.backend.build(model, options, bench.problem.samples), options)
     else:
-        built = tasks.build(bench, Policy(default=source, options=options), folder)
+        built = tasks.build(bench, source.model_copy(update={"options": options}), folder)
     return Stock(name, built, *worst_error(bench, built, indices))
 
 

@@ -19,13 +19,15 @@ from autotune.search.sensitivity import Sensitivity
 from autotune.search.space import CHOICES, STOCK, Point, Space, as_array
 from autotune.search.time_model import TimeModel
 
-DEFAULT_MARGIN = 0.2
+DEFAULT_MARGIN = 0.4
 
 _MOST_LUCK = 1.15
 
 
 class Beliefs:
-    """The default margin spares the stock policies: nothing picked them for a lucky error."""
+    """The default margin spares a stock policy, which nothing picked for a lucky error, and so
+    also whatever is as accurate as the fastest stock policy within the budget.
+    """
 
     def __init__(
         self, space: Space, sensitivity: Sensitivity, problem: Problem, margin: float | None
@@ -34,7 +36,10 @@ class Beliefs:
         costs = Costs(space, sensitivity)
         self.times = TimeModel(space, costs)
         self.errors = ErrorModel(space, costs, sensitivity, problem)
-        self.aim = 1 - (DEFAULT_MARGIN if margin is None else margin)
+        self._asked_aim = 1 - (DEFAULT_MARGIN if margin is None else margin)
+        self._stock_use = 0.0
+        self.ceiling = 1.0
+        """A limit on the aim, lowered when the held-out samples prove harder."""
         self._spare_stock = margin is None
         self._smoothing = self.aim < 1 and problem.budget.metric_name in ("abs", "rel")
         self.errors.most_luck = math.log(_MOST_LUCK) if self._smoothing else math.inf
@@ -46,6 +51,11 @@ class Beliefs:
         self.trials: list[faults.Trial] = []
         self._known: dict[str, tuple[Point, bool]] = {}
         self._fitted: object = None
+
+    @property
+    def aim(self) -> float:
+        """The share of the budget that a candidate may use."""
+        return min(self.ceiling, max(self._asked_aim, self._stock_use))
 
     def update(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -59,6 +69,9 @@ class Beliefs:
         self.trials = [
             (p, faults.distrusted(self.space, self.dropped, p, r)) for p, r in self.trials
         ]
+        stock = [r for r in self.candidates() if r.label in STOCK and r.used(self.checks) <= 1]
+        fastest = min(stock, key=lambda record: record.cost or 0, default=None)
+        self._stock_use = fastest.used(self.checks) if fastest and self._spare_stock else 0.0
 
     def point(self, record: Record) -> Point:
         return self._known[record.key][0]

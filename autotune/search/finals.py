@@ -58,7 +58,7 @@ class Finals:
                 self.session.pool.size = jobs
                 tuner.search()
             else:
-                beliefs.aim = 0.0  # only the most accurate are left to hope for
+                beliefs.ceiling = 0.0  # only the most accurate are left to hope for
             rounds += 1
             finalists = self._finalists()
             if not finalists:
@@ -162,7 +162,8 @@ class Finals:
         reason = found.failure or found.unstable or found.fault or "it is over the budget"
         log.info("Trial %d failed confirmation: %s", record.number, reason)
         if found.sound and found.fault is None:  # the held-out samples are harder
-            beliefs.aim = min(beliefs.aim, 0.95 * record.used(checks) / found.used(checks)) or 1e-3
+            safe = 0.95 * record.used(checks) / found.used(checks)
+            beliefs.ceiling = min(beliefs.ceiling, safe) or 1e-3
         beliefs.overruled[record.key] = found
         beliefs.update(self.trials.records)
         return None
