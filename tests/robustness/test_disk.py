@@ -9,6 +9,7 @@ from runs import finished_keys
 
 from autotune import Result
 from autotune.search.session import Session
+from autotune.search.space import Space
 from autotune.search.study import Study
 from autotune.search.tuner import FINALISTS
 
@@ -49,8 +50,19 @@ def test_a_full_disk_keeps_the_earlier_results_and_blames_no_candidate(site, pla
     assert len(finished_keys(site.journal)) == 3
 
 
+def seed_a_loser():
+    """How many of its own proposals miss is up to the search, so seed one more that does."""
+    original = Space.seeds
+
+    def seeds(space):
+        usual = original(space)
+        return [*usual[:3], ("loser", space.whole("fp32", "fp16", tf32=True)), *usual[3:]]
+
+    Space.seeds = seeds
+
+
 def test_scratch_holds_only_the_engines_that_may_still_be_needed(site):
-    run = site.run(trials=12)
+    run = site.run(trials=12, before=seed_a_loser)
     builds = run.rig.entries("build")
     losers = [each for each in run.result["history"][3:-1] if each["status"] != "met"]
     assert len(losers) >= 2
