@@ -55,9 +55,9 @@ def _layers(tuner: Tuner, chosen: Record) -> list[Layer]:
     found, fp16 = beliefs.sensitivity, CHOICES.index("fp16")
     notable = min(_NOTABLE_SHARE, 1 / max(len(space.groups), 1))  # no share is large among many
     about: dict[str, tuple[float | None, str]] = {}
-    for g, (group, probe, share) in enumerate(
-        zip(space.groups, found.groups, found.shares(), strict=True)
-    ):
+    shares = found.shares()
+    shares[shares == 1] /= max((shares == 1).sum(), 1)  # each of them ruins the result alone
+    for g, (group, probe, share) in enumerate(zip(space.groups, found.groups, shares, strict=True)):
         if group.name in space.constraints.pins or not space.allowed[g, fp16]:
             reason = "pinned" if group.name in space.constraints.pins else "fp16 is not available"
         elif probe.out_of_range:

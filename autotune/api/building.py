@@ -82,6 +82,7 @@ def build(
         session.take(problem)
         session.warn(*notes, *_moved(saved, session.description.environment))
         log.info("Building")
+        session.expect_fresh_worker()
         limit = build_timeout or math.inf
         built = session.run(tasks.build, record.policy, session.scratch.path / "built", limit=limit)
         log.info("Checking it against the budget")

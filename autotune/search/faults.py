@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,8 +19,23 @@ _FAR_ABOVE_FP32 = 100.0  # fp32's own noise is known only roughly
 UNSTABLE = "gives different answers from run to run"
 
 Trial = tuple[Point, Record]
-Dropped = dict[tuple[str, int], str | None]
-"""The reason for each operator and choice; None where it is only suspected, and so avoided."""
+Use = tuple[str, int]
+"""An operator and a choice."""
+Dropped = dict[Use, str | None]
+"""The reason for each use; None where it is only suspected, and so avoided."""
+
+
+@dataclass(frozen=True)
+class _Seen:
+    point: Point
+    record: Record
+    uses: Counter[Use]
+    good: bool
+
+    def distance(self, other: _Seen) -> tuple[bool, int, bool]:
+        """Of two that are equally near, the good one counts as nearer."""
+        differing = int(np.count_nonzero(np.array(self.point.choices) != other.point.choices))
+        return self.point.barriers != other.point.barriers, differing, not other.good
 
 
 def tf32_meaning(errors: ErrorModel, trials: Sequence[Trial]) -> dict[bool, bool]:
@@ -59,34 +75,43 @@ def is_wrong(errors: ErrorModel, point: Point, record: Record) -> bool:
 def dropped_choices(errors: ErrorModel, trials: Sequence[Trial]) -> Dropped:
     """Each operator and choice that proved unsafe on this runtime, with the reason.
 
-    An unstable engine condemns its commonest choice among those that no good engine has used, or
-    else its commonest raised one: such a fault is too rare for passing runs to clear it. If only
-    proven fp16 products are left, the fault lies in mixing them, and they are merely suspected. A
-    wrong or unbuildable engine condemns a form beyond the plain ones that no good engine has used,
-    provided that some engine with the same barriers was good.
+    Many faults lie in one mix of choices that are each sound, and then nothing is dropped.
     """
-    space = errors.space
-    bad = [not r.sound or is_wrong(errors, p, r) for p, r in trials]
-    proven = {
-        use for (p, _), b in zip(trials, bad, strict=True) if not b for use in _uses(space, p)
-    }
-    enough_barriers = {p.barriers for (p, _), b in zip(trials, bad, strict=True) if not b}
+    seen = [
+        _Seen(p, r, _uses(errors.space, p), r.sound and not is_wrong(errors, p, r))
+        for p, r in trials
+    ]
+    proven = {use for each in seen if each.good for use in each.uses}
     dropped: Dropped = {}
-    faulty = [(_uses(space, p), r) for (p, r), b in zip(trials, bad, strict=True) if b]
-    for counts, record in sorted(faulty, key=lambda pair: len(pair[0].keys() - proven)):
-        uses = [use for use, _ in counts.most_common()]
-        if not dropped.keys().isdisjoint(uses):
+    for faulty in sorted(
+        (s for s in seen if not s.good), key=lambda s: len(s.uses.keys() - proven)
+    ):
+        uses = [use for use, _ in faulty.uses.most_common()]
+        if any(dropped.get(use) for use in uses):
             continue
-        if record.unstable:
+        if faulty.record.unstable:
             uses.sort(key=lambda use: (use in proven, CHOICES[use[1]] == "fp16"))
-            for operator, choice in uses[:1]:
-                dropped.update({(operator, other): None for other in _relatives(choice)})
-                cleared = (operator, choice) in proven and CHOICES[choice] == "fp16"
-                dropped[operator, choice] = None if cleared else UNSTABLE
-        elif record.policy.barriers in enough_barriers:
-            for use in [u for u in uses if u not in proven and CHOICES[u[1]] not in PLAIN][:1]:
-                dropped[use] = "cannot be built" if record.failure else "is miscompiled"
+            verdict = next(filter(None, (_instability(use, seen) for use in uses)), {})
+            dropped.update({use: why for use, why in verdict.items() if not dropped.get(use)})
+            continue
+        for use in [u for u in uses if u not in proven and CHOICES[u[1]] not in PLAIN][:1]:
+            others = [each for each in seen if use not in each.uses]
+            nearest = min(others, key=faulty.distance, default=faulty)
+            if nearest.good:
+                dropped[use] = "cannot be built" if faulty.record.failure else "is miscompiled"
     return dropped
+
+
+def _instability(use: Use, seen: Sequence[_Seen]) -> Dropped:
+    """The engines that use a choice most decide, since in a few layers its fault may be rare."""
+    judged = [each for each in seen if each.good or each.record.unstable]
+    most = max(each.uses[use] for each in judged)
+    verdicts = [each.good for each in judged if each.uses[use] == most]
+    if 2 * sum(verdicts) >= len(verdicts):
+        return {}
+    operator, choice = use
+    relatives: Dropped = {(operator, other): None for other in _relatives(choice)}
+    return {**relatives, use: None if any(verdicts) else UNSTABLE}
 
 
 def distrusted(space: Space, dropped: Dropped, point: Point, record: Record) -> Record:
@@ -107,7 +132,7 @@ def dropped_mask(space: Space, dropped: Dropped) -> Array:
     return mask
 
 
-def _uses(space: Space, point: Point) -> Counter[tuple[str, int]]:
+def _uses(space: Space, point: Point) -> Counter[Use]:
     pairs = zip(space.groups, point.choices, strict=True)
     return Counter((group.operator, choice) for group, choice in pairs if group.lead.is_product)
 

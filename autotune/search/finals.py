@@ -123,6 +123,7 @@ class Finals:
                 return
             log.info("Timing %d engines in turn", len(engines))
             self.session.fresh_worker()
+            self.session.expect_fresh_worker()
             limit = self.trials.limit * len(engines)
             found = self.session.run(tasks.time_in_turn, list(engines.values()), limit=limit)
         except DiskError:

@@ -122,8 +122,8 @@ class Pool:
     def has_room(self) -> bool:
         return self.busy < self.size
 
-    def start_workers(self) -> None:
-        while len(self._workers) < self.size:
+    def start_workers(self, spare: int = 0) -> None:
+        while len(self._workers) < self.size + spare:
             self._started += 1
             log = self._folder / f"worker-{self._started}.log"
             try:
@@ -204,11 +204,12 @@ class Pool:
             worker.kill()
             worker.log.unlink(missing_ok=True)
 
-    def close(self) -> None:
-        """Stop every worker. A later task starts a fresh one."""
-        for worker in self._workers:
+    def close(self, keep_unused: bool = False) -> None:
+        """Stop the workers. A later task starts a fresh one."""
+        ending = [w for w in self._workers if not keep_unused or w.setup is not None]
+        for worker in ending:
             worker.process.kill()
-        for worker in list(self._workers):
+        for worker in ending:
             self.retire(worker)
 
     def _overdue(self) -> Task | None:

@@ -33,6 +33,7 @@ _WORK_PER_ELEMENT = 40
 _FEWEST_PROBES = 24
 _MOST_PROBES = 200
 _SURVEYED_SAMPLES = 4
+_QUIET_SECONDS = 20.0
 _SPLIT_SHARE = 0.2
 _MOST_SPLITS = 3
 _SMALLEST_NORMAL = 2.0**-14
@@ -168,12 +169,15 @@ class _Prober:
         size = 1 if len(items) <= count else math.ceil(2 * len(items) / count)
         fresh = [items[start : start + size] for start in range(0, len(items), size)]
         blocks: list[tuple[list[_Item], Array]] = []
-        spent = 0
+        spent, told = 0, self.session.seconds
         while fresh:
             tasks = [Task(probe_tasks.probe, (_merged(block), self.rows)) for block in fresh]
             if not self._run(tasks):
                 return spent > 0
             spent += len(tasks)
+            if self.session.seconds > told + _QUIET_SECONDS:
+                told = self.session.seconds
+                log.info("Ran %d of about %d probes", spent, max(spent, min(count, len(items))))
             for block, task in zip(fresh, tasks, strict=True):
                 blocks.append((block, np.array(task.value)))
                 each = [v / len(block) if math.isfinite(v) else None for v in task.value]

@@ -120,8 +120,13 @@ class Session:
         return task.result()
 
     def fresh_worker(self) -> None:
-        self.pool.close()
+        self.pool.close(keep_unused=True)
         self.pool.size = 1
+
+    def expect_fresh_worker(self) -> None:
+        """Let the next fresh worker start up while the GPU is busy."""
+        if self.measures:
+            self.pool.start_workers(spare=1)
 
     def check_gpu_is_free(self) -> None:
         """Call it while exactly one worker has started CUDA."""

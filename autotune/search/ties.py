@@ -104,7 +104,8 @@ class Ties:
                 ours = self._inferred(index, choice, found, expected)
             gaps = choice.gaps(ours)
             refused = (gaps > choice.tolerance) & np.isfinite(gaps)
-            needed = max(needed, float(gaps.max(initial=0, where=refused)))
+            if not (selection.follows and needed):  # else it only echoes an earlier wrong pick
+                needed = max(needed, float(gaps.max(initial=0, where=refused)))
             accepted = _unless_repeated(
                 choice, np.where(gaps <= choice.tolerance, ours, choice.theirs)
             )

@@ -92,3 +92,15 @@ def test_no_engine_is_written_with_a_choice_that_was_unstable_in_another(tune):
     history = miss.value.result.to_dict()["history"]
     assert {t["status"] for t in history if t["label"].startswith("fp32")} == {"unstable"}
     assert any("MatMul in fp32 gives different answers" in w for w in miss.value.result.warnings)
+
+
+def test_an_unstable_mix_does_not_condemn_choices_that_are_stable_throughout(tune):
+    def unevenly_fp16(built):
+        return len({built.is_fp16(f"matmul{i}") for i in range(6)}) > 1
+
+    result = tune(max_err=1.5e-4, unstable=unevenly_fp16, precisions="fp16,fp32", trials=8)
+    statuses = [trial["status"] for trial in result.to_dict()["history"]]
+    assert "unstable" in statuses
+    assert result.policy.default == "fp32"
+    assert not any("different answers" in warning for warning in result.warnings)
+    assert result.to_dict()["runs"] == {"plain": 2000, "replays": 2000}
