@@ -132,6 +132,12 @@ def _finish(finals: Finals, inputs: list[Path]) -> Result:
         session.warn(
             f"the winner uses {used:.0%} of the budget, which leaves little for other data"
         )
+    if (typical := beliefs.typical_use(winner.record)) > 1:
+        session.warn(
+            f"the largest error has a long tail: candidates with the winner's RMS error typically "
+            f"take {typical:.0%} of the budget, so other inputs may exceed it; more samples or a "
+            "larger --margin make that less likely"
+        )
     for label, floor in beliefs.sensitivity.noise_floor.items():
         if next(check.limit for check in problem.checks if check.label == label) < floor:
             session.warn(

@@ -41,8 +41,9 @@ class Beliefs:
         self.ceiling = 1.0
         """A limit on the aim, lowered when the held-out samples prove harder."""
         self._spare_stock = margin is None
-        self._smoothing = self.aim < 1 and problem.budget.metric_name in ("abs", "rel")
-        self.errors.most_luck = math.log(_MOST_LUCK) if self._smoothing else math.inf
+        self._by_largest = problem.budget.metric_name in ("abs", "rel")
+        if self._by_largest and self.aim < 1:
+            self.errors.most_luck = math.log(_MOST_LUCK)
         self.overruled: dict[str, Record] = {}
         """Finalists that failed confirmation, with what it found."""
         self.barriers: tuple[str, ...] = ()
@@ -99,7 +100,7 @@ class Beliefs:
         used = record.used(self.checks)
         if record.label == "saved policy" or (self._spare_stock and record.label in STOCK):
             return used <= 1
-        return used <= self.aim and self._typical_use(record) <= self.aim * _MOST_LUCK
+        return used <= self.aim
 
     def best(self) -> Record | None:
         return next((record for record in self.passing()[:1] if self.meets_aim(record)), None)
@@ -137,7 +138,9 @@ class Beliefs:
         needless_bf16 = np.zeros_like(allowed)
         fp16, bf16 = CHOICES.index("fp16"), CHOICES.index("bf16")
         needless_bf16[:, bf16] = allowed[:, fp16] & self.errors.usable[:, fp16]
-        dropped = faults.dropped_mask(self.space, self.dropped)
+        best = self.best()
+        clashing = faults.clashing(self.space, self.trials, self.point(best) if best else None)
+        dropped = faults.dropped_mask(self.space, [*self.dropped, *clashing])
         for mask in (~self.errors.usable, dropped, self.miscompiled, needless_bf16):
             narrower = allowed & ~mask
             allowed = np.where(narrower.any(axis=1, keepdims=True), narrower, allowed)
@@ -154,17 +157,17 @@ class Beliefs:
             self.times.fit(ran)
             self.errors.fit([(p, r) for p, r in ran if r.sound and not self.is_wrong(r)], self.aim)
 
-    def _typical_use(self, record: Record) -> float:
+    def typical_use(self, record: Record) -> float:
         """The share of the budget that an engine with this RMS usually takes.
 
-        A largest error is partly luck, and a search that trusted it would select for luck.
+        A largest error is partly luck, which does not carry over to other inputs.
         """
         uses = [0.0]
         for check, smooth in zip(self.checks, self.errors.smooth, strict=True):
             own = record.rms.get(check.label)
-            if not (self._smoothing and smooth and own and check.limit):
+            if not (self._by_largest and smooth and own and check.limit):
                 continue
-            pairs = [(r.errors.get(check.label), r.rms.get(check.label)) for _, r in self.trials]
+            pairs = [(r.errors.get(check.label), r.rms.get(check.label)) for r in self.candidates()]
             crests = [e / rms for e, rms in pairs if e and rms and 0.5 < rms / own < 2]
             uses.append(own * statistics.median(crests or [0.0]) / check.limit)
         return max(uses)

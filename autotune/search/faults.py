@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from autotune.tensors import Array
 
 _FAR_ABOVE = 16.0  # times the simulated RMS
 _FAR_ABOVE_FP32 = 100.0  # fp32's own noise is known only roughly
+_OFTEN = 0.25
 
 UNSTABLE = "gives different answers from run to run"
 
@@ -114,6 +116,25 @@ def _instability(use: Use, seen: Sequence[_Seen]) -> Dropped:
     return {**relatives, use: None if any(verdicts) else UNSTABLE}
 
 
+def clashing(space: Space, trials: Sequence[Trial], best: Point | None) -> list[Use]:
+    """Where two choices are often unstable together, the one that the best candidate uses less."""
+    pairs = [
+        (set(combinations(sorted(_uses(space, point)), 2)), record.unstable is not None)
+        for point, record in trials
+        if record.failure is None
+    ]
+    built = Counter(pair for each, _ in pairs for pair in each)
+    unexplained = [each for each, unstable in pairs if unstable]
+    kept = _uses(space, best) if best else Counter()
+    avoided = []
+    while counts := Counter(pair for each in unexplained for pair in sorted(each)):
+        worst = max(counts, key=lambda pair: (counts[pair], -built[pair]))
+        if counts[worst] >= max(2, _OFTEN * built[worst]):
+            avoided.append(min(worst, key=lambda use: (kept[use], use[1])))
+        unexplained = [each for each in unexplained if worst not in each]
+    return avoided
+
+
 def distrusted(space: Space, dropped: Dropped, point: Point, record: Record) -> Record:
     """`record`, marked as unstable if it uses a choice that was unstable in another engine."""
     if record.sound and UNSTABLE in dropped.values():
@@ -124,7 +145,7 @@ def distrusted(space: Space, dropped: Dropped, point: Point, record: Record) -> 
     return record
 
 
-def dropped_mask(space: Space, dropped: Dropped) -> Array:
+def dropped_mask(space: Space, dropped: Iterable[Use]) -> Array:
     """By group and choice."""
     mask = np.zeros_like(space.allowed)
     for operator, choice in dropped:

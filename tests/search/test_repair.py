@@ -104,3 +104,11 @@ def test_an_unstable_mix_does_not_condemn_choices_that_are_stable_throughout(tun
     assert result.policy.default == "fp32"
     assert not any("different answers" in warning for warning in result.warnings)
     assert result.to_dict()["runs"] == {"plain": 2000, "replays": 2000}
+
+
+def test_two_choices_that_are_unstable_together_are_soon_kept_apart(tune):
+    def unevenly_fp16(built):
+        return len({built.is_fp16(f"matmul{i}") for i in range(6)}) > 1
+
+    result = tune(max_err=2.5e-4, unstable=unevenly_fp16, precisions="fp16,fp32", margin=0)
+    assert [trial["status"] for trial in result.to_dict()["history"]].count("unstable") == 2
