@@ -3,14 +3,11 @@
 Only the names in `__all__` are public. Progress is logged to the `autotune` logger.
 """
 
+import importlib
 import logging
+from typing import TYPE_CHECKING
 
 from autotune._version import __version__
-from autotune.api.applying import apply
-from autotune.api.building import build
-from autotune.api.loading import load
-from autotune.api.result import Result
-from autotune.api.tuning import tune
 from autotune.errors import AutotuneError, BackendError, BudgetNotMet, InputError
 from autotune.policy import Policy
 
@@ -27,5 +24,30 @@ __all__ = [
     "load",
     "tune",
 ]
+
+if TYPE_CHECKING:
+    from autotune.api.applying import apply
+    from autotune.api.building import build
+    from autotune.api.loading import load
+    from autotune.api.result import Result
+    from autotune.api.tuning import tune
+else:
+    _HOMES = {
+        "apply": "applying",
+        "build": "building",
+        "load": "loading",
+        "Result": "result",
+        "tune": "tuning",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Imported on first use, which spares every worker process Optuna and SQLAlchemy."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"autotune.api.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

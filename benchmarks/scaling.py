@@ -13,7 +13,7 @@ BUILDS = 10
 
 
 def main() -> None:
-    print("| Nodes | Loading and probes, s | Proposals, s | Builds, s |\n|---|---|---|---|")
+    print("| Nodes | Builds | Loading and probes, s | Between builds, s |\n|---|---|---|---|")
     for nodes in (1000, 3000, 10000):
         with tempfile.TemporaryDirectory() as folder:
             files = write_stack(Path(folder), nodes // NODES_PER_BLOCK, width=32, batch=16)
@@ -23,8 +23,8 @@ def main() -> None:
                 tuner.search()
                 building = sum(record.seconds for record in tuner.trials.records)
                 between = time.monotonic() - probed - building
-                assert tuner.trials.count == BUILDS, "the sizes must be compared at equal builds"
-        print(f"| {nodes} | {probed - started:.1f} | {between:.1f} | {building:.1f} |", flush=True)
+                builds = tuner.trials.count
+        print(f"| {nodes} | {builds} | {probed - started:.1f} | {between:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -157,3 +159,14 @@ def test_the_reference_has_every_public_name_and_argument():
     for function in (autotune.tune, autotune.build, autotune.load):
         names += inspect.signature(function).parameters
     assert [name for name in names if name not in api] == []
+
+
+def test_an_engine_left_open_is_closed_before_the_interpreter_takes_its_modules_apart(tuned):
+    script = (
+        "import sys, autotune\n"
+        "from autotune.backends.session import SessionRunner\n"
+        "SessionRunner.close = lambda self: print('finalizing:', sys.is_finalizing())\n"
+        "engine = autotune.load(sys.argv[1])\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tuned[1]], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("finalizing: False\n", "")

@@ -153,3 +153,12 @@ def test_names_that_the_model_lacks_are_refused():
         autotune.apply(model_v1(), Policy(default="fp16", barriers=("nowhere",)))
     with pytest.raises(InputError, match="not 'fp8'"):
         Policy.uniform("fp8")
+
+
+@pytest.mark.parametrize(
+    "path", sorted(DOCS.with_name("policies").glob("*.json")), ids=lambda p: p.stem
+)
+def test_the_published_policies_load_and_say_where_they_were_measured(path):
+    jsonschema.validate(json.loads(path.read_text()), SCHEMA)
+    policy = Policy.load(path)
+    assert policy.budget is not None and policy.tuned_on.gpu.startswith("NVIDIA")

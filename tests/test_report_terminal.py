@@ -108,7 +108,7 @@ def test_barriers_ties_and_random_data_are_announced():
         data=Data(kind="random", samples=8, held_out=0),
     )
     text = prose(printed(summary))
-    assert "1 barrier: conv_out." in text
+    assert "1 barrier: 'conv_out'." in text
     assert "without barriers is fp32: missed, 4.00 ms, error 2 times the limit." in text
     assert "3 indices differ" in text and "The inputs were random." in text
 

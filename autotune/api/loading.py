@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,8 @@ class Deployed:
 
     def __init__(self, runner: Runner, summary: Summary) -> None:
         assert summary.engine is not None
-        self._runner: Runner | None = runner
+        self._runner = runner
+        self._release = weakref.finalize(self, runner.close)  # at exit too, while CUDA is loaded
         self._profile = summary.options.profile
         self._inputs = {b.name: b for b in summary.engine.bindings if b.role == "input"}
         self._outputs = [b.name for b in summary.engine.bindings if b.role == "output"]
@@ -41,24 +43,19 @@ class Deployed:
             name: self._checked(binding, inputs[name]) for name, binding in self._inputs.items()
         }
         with self._lock:
-            if self._runner is None:
+            if not self._release.alive:
                 raise InputError("the engine has been closed")
             outputs = self._runner.run(arrays)
         return {name: outputs[name] for name in self._outputs}
 
     def close(self) -> None:
         with self._lock:
-            runner, self._runner = self._runner, None
-        if runner is not None:
-            runner.close()
+            self._release()
 
     def __enter__(self) -> Deployed:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
         self.close()
 
     def _checked(self, binding: Binding, value: Any) -> Array:

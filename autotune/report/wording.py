@@ -7,6 +7,7 @@ import shlex
 import unicodedata
 
 from autotune.budget import REST
+from autotune.errors import some
 from autotune.summary import Candidate, Summary
 
 RANDOM_DATA = (
@@ -151,7 +152,7 @@ def findings(summary: Summary) -> list[str]:
 def _barriers(summary: Summary) -> list[str]:
     found = [
         f"Fusion is broken by {count(len(summary.barriers), 'barrier')}: "
-        f"{', '.join(summary.barriers)}. A barrier is an extra output, which whoever runs the "
+        f"{some(summary.barriers)}. A barrier is an extra output, which whoever runs the "
         "engine must bind; autotune.load does so."
     ]
     if other := summary.without_barriers:

@@ -100,6 +100,8 @@ class Finals:
         count = FINALISTS if self.session.measures and not self._hurried() else 1
         near = [r for r in on_aim[:count] if (r.cost or 0) <= 1.15 * (on_aim[0].cost or 0)]
         plain = [r for r in on_aim if not r.policy.barriers][:1]
+        level = [r for r in on_aim if (r.cost or 0) <= (1 + TIMING_NOISE) * (on_aim[0].cost or 0)]
+        near += sorted(level, key=_complexity)[: count > 1]
         return list({record.key: record for record in near + plain or passing[:1]}.values())
 
     def _by_speed(self, finalists: list[Record]) -> list[Record]:

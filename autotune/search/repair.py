@@ -42,8 +42,12 @@ def repair(space: Space, wrong: Point, cured: Trial) -> Cure | None:
 
     cure = None
     try:
-        sites = barrier_sites(space, wrong) if space.constraints.barriers else []
+        kinds = barrier_sites(space, wrong) if space.constraints.barriers else []
+        sites = list(dict.fromkeys(site for kind in kinds for site in kind))
         if sites and with_barriers(sites):
+            cure = Cure(barriers=tuple(sites))
+            # A fault in every block needs too many builds to bisect, but has one kind of site.
+            sites = next((kind for kind in sorted(kinds, key=len) if with_barriers(kind)), sites)
             cure = Cure(barriers=tuple(fewest(sites, with_barriers)))
             region = [g for g in raisable if _touches(space, g, cure.barriers)]
             if region and with_raised(region):
@@ -85,21 +89,22 @@ def fewest(items: Sequence[T], enough: Callable[[Sequence[T]], bool]) -> list[T]
     return smallest
 
 
-def barrier_sites(space: Space, point: Point) -> list[str]:
-    """Where kernels may fuse: after each product and group, and at each upcast before a product."""
+def barrier_sites(space: Space, point: Point) -> list[list[str]]:
+    """Where kernels may fuse, by kind: at an upcast before a product, after one, after a group."""
     graph = space.layers.model.proto.graph
     order = {name: i for i, node in enumerate(graph.node) for name in node.output}
-    sites: set[str] = set()
+    upcasts: set[str] = set()
+    products: set[str] = set()
+    ends: set[str] = set()
     for group, choice in zip(space.groups, point.choices, strict=True):
         for layer in group.layers:
             if layer.is_product or layer is group.layers[-1]:
-                sites.update(layer.float_outputs)
+                (products if layer.is_product else ends).update(layer.float_outputs)
             if layer.is_product and any(k.widened for k in FORMS[CHOICES[choice]].kernels):
-                sites.update(
-                    name for name in layer.float_inputs[:2] if name in space.layers.varying
-                )
-    sites -= {*space.layers.boundary, *point.barriers}
-    return sorted(sites.intersection(order), key=lambda name: (order[name], name))
+                upcasts.update(n for n in layer.float_inputs[:2] if n in space.layers.varying)
+    usable = order.keys() - {*space.layers.boundary, *point.barriers}
+    kinds = (kind & usable for kind in (upcasts, products, ends))
+    return [sorted(kind, key=lambda name: (order[name], name)) for kind in kinds if kind]
 
 
 def _touches(space: Space, group: int, tensors: Sequence[str]) -> bool:

@@ -145,8 +145,9 @@ class Tuner:
             hopeless = not all(allowed[g, c] for g, c in enumerate(choices))
             if self.trials.is_new(policy) and (label in (*STOCK, "saved policy") or not hopeless):
                 return label, policy
-        stock = [policy for label, policy in self._seeds[:3]]
-        if any(policy in self.trials.running for policy in stock) or not self.beliefs.trials:
+        if any(policy in self.trials.running for _, policy in self._seeds):
+            return None  # each tells what a whole form costs, and proposals would be guesses
+        if not self.beliefs.trials:
             return None
         proposal = self.beliefs.propose(
             self.trials.running,

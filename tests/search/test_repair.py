@@ -112,3 +112,11 @@ def test_two_choices_that_are_unstable_together_are_soon_kept_apart(tune):
 
     result = tune(max_err=2.5e-4, unstable=unevenly_fp16, precisions="fp16,fp32", margin=0)
     assert [trial["status"] for trial in result.to_dict()["history"]].count("unstable") == 2
+
+
+def test_a_fault_in_every_block_gets_barriers_of_one_kind_within_few_builds(tune):
+    def fused(built):
+        return not all(built.has_barrier_after(f"matmul{i}") for i in range(6))
+
+    result = tune(wrong=fused, trials=10, precisions="fp16,fp32")
+    assert result.policy.barriers == tuple(f"matmul{i}_out" for i in range(6))
