@@ -9,7 +9,7 @@ from pathlib import Path
 import searches
 from stacks import NODES_PER_BLOCK, write_stack
 
-BUILDS = 10
+BUILDS = 6
 
 
 def main() -> None:

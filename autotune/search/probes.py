@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _WORK_PER_CORE = 2.5e11  # in multiply-adds: a few seconds
 _WORK_PER_ELEMENT = 40
+_WORK_PER_NODE = 1e6  # each probe is a new session
 _FEWEST_PROBES = 24
 _MOST_PROBES = 200
 _SURVEYED_SAMPLES = 4
@@ -131,6 +132,7 @@ class _Prober:
             affordable = allowed * batch / (work * min(max(wanted, 1), _MOST_PROBES))
             self.rows = int(min(max(affordable, 1), batch))
             work *= self.rows / batch
+        work += _WORK_PER_NODE * len(self.layers.by_name)
         return int(min(max(allowed / work, _FEWEST_PROBES), _MOST_PROBES))
 
     def _items(self, groups: Sequence[GroupProbe]) -> list[_Item]:
