@@ -45,6 +45,8 @@ def worst_error(bench: Bench, built: tasks.Built, indices: range) -> tuple[float
 def build_one(
     bench: Bench, name: str, source: Path | Policy, options: Options, folder: Path, indices: range
 ) -> Stock:
+    if source == Policy.uniform("bf16") and bench.problem.layers.model.opsets[""] < 13:
+        return Stock(name, None, note="the model's opset has no bf16")
     if isinstance(source, Path):
         folder.mkdir()
         model = Path(shutil.copy(source, folder / "model.onnx"))

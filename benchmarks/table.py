@@ -20,6 +20,8 @@ def main(results: Path) -> None:
             print(f"{start} | {cell} | not run | | | | | |")
             continue
         found = json.loads(path.read_text())
+        if found["environment"]["gpu"] is None:
+            sys.exit(f"{path} is simulated, and has no latencies")
         budget = found["budget"]
         within = [s for s in found["stock"] if s["error"] is not None and s["error"] <= budget]
         rival = min(within, key=lambda s: s["ms"], default=None)
@@ -38,6 +40,8 @@ def main(results: Path) -> None:
         label = "1e-3" if cell == "1e-3" else f"{cell}, {budget:.2g}"
         print(f"{start} | {label} | {ours} | {theirs} | {gain} ", end="")
         print(f"| {found['error'] / budget:.2f} | {unseen} | {found['trials']} |")
+    if not gains:
+        return
     print(
         f"\nGeometric mean speed-up over the {len(gains)} cells that a stock build meets: "
         f"{statistics.geometric_mean(gains):.2f}x; the lowest is {min(gains):.2f}x. On fresh "
