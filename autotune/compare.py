@@ -55,11 +55,6 @@ def over_samples(checks: Sequence[Check], metric: Metric, samples: Sequence[Read
     return merged
 
 
-def budget_used(checks: Sequence[Check], readings: Readings) -> float:
-    """The largest error as a share of its limit. One or less passes."""
-    return max(share(readings[check.label].error, check.limit) for check in checks)
-
-
 def share(error: float, limit: float) -> float:
     if error == 0:
         return 0.0

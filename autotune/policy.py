@@ -190,6 +190,11 @@ def policy_text(policy: Policy) -> str:
     return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
 
 
+def exception_for(policy: Policy, layer: str, operator: str) -> Precision | None:
+    """None where the policy leaves the layer to its default."""
+    return policy.layers.get(layer) or policy.operators.get(operator)
+
+
 def policy_key(policy: Policy) -> str:
     """Identify what gets built, leaving out what the policy merely records."""
     data = policy.model_dump(

@@ -7,9 +7,10 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
+from judging import budget_used
 
 from autotune.budget import Budget
-from autotune.compare import budget_used, compare, over_samples
+from autotune.compare import compare, over_samples
 from autotune.errors import InputError
 from autotune.tensors import TensorSpec
 

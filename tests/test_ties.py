@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from graph.checking import run
+from judging import budget_used
 from nets import net
 
 from autotune.budget import Budget
-from autotune.compare import budget_used
 from autotune.graph.load import load_model
 from autotune.search.prepare import prepare
 

@@ -17,7 +17,7 @@ from autotune.backends import open_backend
 from autotune.backends.base import Runner
 from autotune.errors import BackendError, InputError, one_line, some
 from autotune.files import read_text, sha256_of
-from autotune.summary import Binding, Environment, Summary
+from autotune.summary import Binding, Engine, Environment, Summary
 from autotune.tensors import Array, Tensors
 
 
@@ -78,11 +78,9 @@ def load(folder: PathLike, *, device: int = 0) -> Deployed:
 
     The outputs that barriers add are hidden. A simulated result runs in simulation.
     """
-    summary = read_summary(Path(folder, "result.json"))
-    if summary.engine is None:
-        raise InputError(f"{folder} holds no engine, because its budget was not met")
-    path = Path(folder, summary.engine.file)
-    if not path.is_file() or sha256_of(path) != summary.engine.sha256:
+    summary, engine = read_results(folder)
+    path = Path(folder, engine.file)
+    if not path.is_file() or sha256_of(path) != engine.sha256:
         raise InputError(f"{path} is missing, or is not the file that was confirmed")
     settings = settings_from(device, summary.plugins if summary.measured else ())
     settings = replace(settings, prefer_rtx=summary.environment.runtime == "TensorRT-RTX")
@@ -91,6 +89,13 @@ def load(folder: PathLike, *, device: int = 0) -> Deployed:
         return Deployed(backend.load(path, summary.options), summary)
     except BackendError as error:
         raise foreign_engine(error, summary.environment, backend.environment()) from None
+
+
+def read_results(folder: PathLike) -> tuple[Summary, Engine]:
+    summary = read_summary(Path(folder, "result.json"))
+    if summary.engine is None:
+        raise InputError(f"{folder} holds no engine, because its budget was not met")
+    return summary, summary.engine
 
 
 def read_summary(path: Path) -> Summary:

@@ -122,9 +122,8 @@ def _finish(finals: Finals, inputs: list[Path]) -> Result:
     winner = finals.run()
     if winner is None:
         record, winner = finals.closest()
-        return conclude(
-            "tune", session, problem, record, winner, inputs, met=False, **account(finals, record)
-        )
+        details = account(finals, record)
+        return conclude("tune", session, problem, record, winner, inputs, may_pass=False, **details)
     used = winner.record.used(problem.checks)
     if used > 0.9 or not beliefs.meets_aim(
         tuner.trials.record_of(winner.record.policy) or winner.record

@@ -50,11 +50,12 @@ def summarise(
     environment: Environment,
     record: Record,
     winner: Winner | None,
+    *,
+    may_pass: bool = True,
     **details: Any,
 ) -> Summary:
     """`winner` is what confirmation found, whether or not that met the budget."""
-    met = record.used(problem.checks) <= 1 and details.pop("met", True)
-    details.pop("met", None)
+    met = may_pass and record.used(problem.checks) <= 1
     engine = None
     if winner is not None and (met or command == "verify"):
         outputs = {check.output for check in problem.checks}

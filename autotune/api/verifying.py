@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from autotune.api.arguments import PathLike, profile_from, settings_from
-from autotune.api.loading import foreign_engine, read_summary
+from autotune.api.loading import foreign_engine, read_results, read_summary
 from autotune.api.truth import Interface, Truth
 from autotune.api.verdict import note_confirmation, summarise
 from autotune.backends.machine import has_gpu
@@ -88,8 +88,10 @@ def verify_engine(
         record = Record(label="given", policy=Policy(default="fp32", options=options))
         winner = confirm(session, record, built, math.inf)
         note_confirmation(session, winner)
-        details = {"seconds": round(session.seconds, 1), "warnings": tuple(session.warnings)}
-        return summarise("verify", problem, here, winner.record, winner, **details)
+        seconds, warnings = round(session.seconds, 1), tuple(session.warnings)
+        return summarise(
+            "verify", problem, here, winner.record, winner, seconds=seconds, warnings=warnings
+        )
 
 
 def verify_outputs(outputs: str, truth: Truth) -> Summary:
@@ -140,10 +142,7 @@ def _write_golden(folder: Path, problem: Problem) -> None:
 def _locate(engine: Path) -> tuple[Path, Summary | None]:
     """The file, and the result that it belongs to if that lies beside it."""
     if engine.is_dir():
-        summary = read_summary(engine / "result.json")
-        if summary.engine is None:
-            raise InputError(f"{engine} holds no engine, because its budget was not met")
-        engine = engine / summary.engine.file
+        engine = engine / read_results(engine)[1].file
     if not engine.is_file():
         raise InputError(f"engine {engine} does not exist")
     with suppress(InputError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import hashlib
 import textwrap
 from typing import Any
 
@@ -24,7 +23,7 @@ def fingerprint(model: Model, policy: Policy) -> Fingerprint:
     barriers = set(policy.barriers)
     return Fingerprint(
         structure=digest(signatures),
-        weights=weights_digest(model),
+        weights=model.weights_digest,
         signatures=tuple(textwrap.wrap("".join(s[:_DIGITS] for s in signatures), 22 * _DIGITS)),
         positions={n.name: i for i, n in enumerate(nodes) if n.name in policy.layers},
         barrier_positions={
@@ -34,14 +33,6 @@ def fingerprint(model: Model, policy: Policy) -> Fingerprint:
             if name in barriers
         },
     )
-
-
-def weights_digest(model: Model) -> str:
-    hashed = hashlib.sha256()
-    for name in dict.fromkeys(name for node in model.nodes() for name in node.input):
-        if name in model.weights:
-            hashed.update(model.weights[name].raw())
-    return hashed.hexdigest()[:16]
 
 
 def fit_policy(model: Model, policy: Policy) -> tuple[Policy, list[str]]:
@@ -62,7 +53,7 @@ def fit_policy(model: Model, policy: Policy) -> tuple[Policy, list[str]]:
     notes = []
     if renamed := [old for old, new in {**layers, **tensors}.items() if old != new]:
         notes.append(f"the graph is the same but for its names: {some(renamed, 3)} were renamed")
-    if weights_digest(model) != saved.weights:
+    if model.weights_digest != saved.weights:
         notes.append("the weights differ from those that the policy was tuned on")
     update = {
         "layers": {layers.get(name, name): value for name, value in policy.layers.items()},

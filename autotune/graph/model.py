@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -51,6 +52,14 @@ class Model:
             for name, weight in self.weights.items()
             if weight.data_type in FLOATS
         }
+
+    @cached_property
+    def weights_digest(self) -> str:
+        hashed = hashlib.sha256()
+        for name in dict.fromkeys(name for node in self.nodes() for name in node.input):
+            if name in self.weights:
+                hashed.update(self.weights[name].raw())
+        return hashed.hexdigest()[:16]
 
     @property
     def nbytes(self) -> int:

@@ -10,7 +10,7 @@ from autotune.errors import InputError, some
 from autotune.graph.forms import FORMS, form_for
 from autotune.graph.roles import SHAPE_READERS, Layer, Layers, Role
 from autotune.graph.weights import FP16, FP32, FP64, NARROW
-from autotune.policy import Policy, Precision
+from autotune.policy import Policy, Precision, exception_for
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def make_plan(layers: Layers, policy: Policy) -> Plan:
         raise InputError(f"the policy names layers that the model lacks: {some(unknown)}")
     plan = Plan({}, {})
     for name, layer in layers.by_name.items():
-        asked = policy.layers.get(name) or policy.operators.get(layer.node.op_type)
+        asked = exception_for(policy, name, layer.node.op_type)
         if layer.slots is None or (layer.role is Role.PASSIVE and asked is None):
             continue
         precision = form_for(layers, layer, asked or policy.default)

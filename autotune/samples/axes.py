@@ -42,16 +42,6 @@ def batch_axis(spec: TensorSpec) -> int | None:
     return 0 if names and not _NOT_BATCH.search(names[0]) else None
 
 
-def named_sizes(specs: Sequence[TensorSpec], shapes: Mapping[str, Shape]) -> dict[str, int]:
-    """The size that `shapes` gives each named axis."""
-    sizes: dict[str, int] = {}
-    for spec in specs:
-        for index, size in enumerate(shapes.get(spec.name, ())):
-            if name := axis_name(spec, index):
-                sizes.setdefault(name, size)
-    return sizes
-
-
 def disagreement(specs: Sequence[TensorSpec], shapes: Mapping[str, Shape]) -> str | None:
     """Describe a named axis that has two sizes, where that cannot be meant.
 

@@ -35,9 +35,8 @@ class ErrorModel:
         self.tf32_means: dict[bool, bool] = {False: False, True: True}
         self.most_luck = math.inf
         """How far, as a logarithm, a pass may owe itself to a lucky largest error."""
-        follow_picks = {name for each in problem.selections for name in each.affects}
         self.smooth = np.array(
-            [not c.exact and c.output not in follow_picks for c in problem.checks]
+            [not c.exact and c.output not in problem.follow_picks for c in problem.checks]
         )
         self._variances = {tf32: _variances(space, found, tf32) for tf32 in (False, True)}
         self.usable = np.asarray(np.isfinite(self._variances[True]).all(axis=(2, 3)))

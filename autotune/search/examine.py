@@ -88,9 +88,10 @@ class Examination:
         moved = [name for name in outputs if not _same_bits(outputs[name], first[name])]
         if moved or first is outputs:
             self.add(index, outputs)
-        follow_picks = {name for each in self._problem.selections for name in each.affects}
         for name in moved:
-            if name not in follow_picks and (fault := _instability(name, outputs, first, expected)):
+            if name in self._problem.follow_picks:
+                continue
+            if fault := _instability(name, outputs, first, expected):
                 self._findings.unstable = fault
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from autotune.budget import Check
 from autotune.compare import compare
 from autotune.files import sha256_of
-from autotune.graph.fingerprint import weights_digest
 from autotune.policy import digest
 from autotune.samples import format_profile
 from autotune.search.problem import Problem
@@ -25,7 +24,7 @@ def study_identity(session: Session, problem: Problem) -> dict[str, str]:
     graph = hashlib.sha256(model.proto.graph.SerializeToString(deterministic=True)).hexdigest()
     shapes = [(weight.data_type, weight.shape) for weight in model.weights.values()]
     return {
-        "model": digest([graph, model.opsets, shapes, weights_digest(model)]),
+        "model": digest([graph, model.opsets, shapes, model.weights_digest]),
         "data set": problem.data_digest(),
         "shape profile": format_profile(problem.profile) or "static",
         "error measure": _measure(problem),

@@ -37,22 +37,20 @@ def watch(bench: Bench, index: int) -> tuple[dict[str, Shape], dict[str, float]]
 
 def probe(bench: Bench, roundings: Mapping[str, Rounding], rows: int | None) -> list[float]:
     """The mean squared error that `roundings` cause in each check."""
-    base = _baseline(bench, rows)
-    scores = [selection.scores for selection in bench.problem.selections]
+    problem, base = bench.problem, _baseline(bench, rows)
     try:
         model = with_roundings(base.layers, roundings)
-        found = CpuModel(model, scores, base.weights, threads=bench.threads)(base.inputs)
+        found = CpuModel(model, problem.scores, base.weights, threads=bench.threads)(base.inputs)
     except Exception:  # the rounding broke something, such as a computed size
-        return [math.inf] * len(bench.problem.checks)
+        return [math.inf] * len(problem.checks)
     return _variances(bench, found, base.outputs)
 
 
 def noise_floor(bench: Bench, rows: int | None) -> tuple[list[float], dict[str, float]]:
     """What a mere change of fp32 rounding does: as variances, and in the user's metric."""
     problem, base = bench.problem, _baseline(bench, rows)
-    scores = [selection.scores for selection in problem.selections]
     reordered = simulated(base.layers.model, tf32=False)
-    found = CpuModel(reordered, scores, base.weights, threads=bench.threads)(base.inputs)
+    found = CpuModel(reordered, problem.scores, base.weights, threads=bench.threads)(base.inputs)
     readings = compare(problem.checks, problem.budget.metric, found, base.outputs)
     floors = {}
     for check in problem.checks:
@@ -100,14 +98,13 @@ def _baseline(bench: Bench, rows: int | None) -> _Baseline:
         layers = problem.layers
         if problem.selections:
             layers = Layers(with_given_picks(model, problem.selections))
-        scores = [selection.scores for selection in problem.selections]
         picks = [selection.picks for selection in problem.selections]
 
         def run(inputs: Tensors) -> _Baseline:
             if picks:
                 found = CpuModel(model, picks, weights, threads=bench.threads)(inputs)
                 inputs = {**inputs, **{name: found[name] for name in picks}}
-            outputs = CpuModel(layers.model, scores, weights, threads=bench.threads)(inputs)
+            outputs = CpuModel(layers.model, problem.scores, weights, threads=bench.threads)(inputs)
             compare(problem.checks, "abs", outputs, outputs)  # the budget's slices must fit
             return _Baseline(layers, inputs, weights, outputs)
 

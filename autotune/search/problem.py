@@ -46,6 +46,16 @@ class Problem:
         return Layers(self.model)
 
     @property
+    def follow_picks(self) -> set[str]:
+        """The outputs whose values depend on what a selection picks."""
+        return {name for selection in self.selections for name in selection.affects}
+
+    @property
+    def scores(self) -> list[str]:
+        """The tensors that the selections pick by."""
+        return [selection.scores for selection in self.selections]
+
+    @property
     def searched(self) -> range:
         return range(len(self.samples) - self.data.held_out)
 

@@ -13,7 +13,7 @@ from autotune.graph.forms import FORMS, form_for
 from autotune.graph.groups import group, has_weights
 from autotune.graph.roles import Layer, Layers, Role
 from autotune.graph.weights import FP16, FP32
-from autotune.policy import Options, Policy, Precision
+from autotune.policy import Options, Policy, Precision, exception_for
 from autotune.search.constraints import Constraints
 from autotune.tensors import Array
 
@@ -133,10 +133,7 @@ class Space:
 
     def point(self, policy: Policy) -> Point:
         """The nearest point: each group gets what `policy` gives its first layer."""
-        asked = (
-            policy.layers.get(g.name) or policy.operators.get(g.operator) or policy.default
-            for g in self.groups
-        )
+        asked = (exception_for(policy, g.name, g.operator) or policy.default for g in self.groups)
         choices = (
             CHOICES.index(self._given(g, a)) for g, a in zip(self.groups, asked, strict=True)
         )
@@ -148,7 +145,7 @@ class Space:
         if policy.barriers and not limits.barriers:
             return False
         for name, layer in self.layers.by_name.items():
-            asked = policy.layers.get(name) or policy.operators.get(layer.node.op_type)
+            asked = exception_for(policy, name, layer.node.op_type)
             pin = limits.pins.get(name)
             if layer.slots is None or not (
                 pin or (limits.precisions and layer.role is Role.ACTIVE)
