@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -18,7 +18,8 @@ from autotune.graph.selections import with_given_picks
 from autotune.graph.survey import survey
 from autotune.policy import Policy
 from autotune.search.bench import Bench
-from autotune.tensors import Shape, Tensors
+from autotune.search.rows import Row
+from autotune.tensors import Array, Shape, Tensors, is_float
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,46 @@ class _Baseline:
     inputs: Tensors
     weights: Tensors
     outputs: Tensors
+    rows: Sequence[Row]
+
+    def weighted(self, found: Tensors) -> Tensors:
+        """`found`, with each row's departure from the baseline scaled by that row's weight."""
+        if all(row.weight == 1 for row in self.rows):
+            return found
+        factors = np.sqrt([row.weight for row in self.rows])
+        scaled = dict(found)
+        for name, base in self.outputs.items():
+            if is_float(base.dtype) and found[name].shape == base.shape:
+                with np.errstate(invalid="ignore"):
+                    moved = base + ((found[name] - base).T * factors).T
+                scaled[name] = np.where(np.isfinite(base), moved, found[name])
+        return scaled
 
 
 def watch(bench: Bench, index: int) -> tuple[dict[str, Shape], dict[str, float]]:
     return survey(bench.problem.layers, [bench.problem.samples[index]], bench.threads)
 
 
-def probe(bench: Bench, roundings: Mapping[str, Rounding], rows: int | None) -> list[float]:
+def row_errors(bench: Bench, index: int) -> Array | None:
+    """The squared error under TF32, by output and row. None unless every output has the rows."""
+    problem = bench.problem
+    sample, expected = problem.samples[index], problem.expected[index]
+    batch = len(sample[problem.batched_inputs[0]])
+    try:
+        found = CpuModel(simulated(problem.layers.model, tf32=True), threads=bench.threads)(sample)
+    except Exception:  # as in `probe`
+        return None
+    floats = {name: array for name, array in found.items() if is_float(array.dtype)}
+    if not floats or any(
+        name not in expected or array.shape != expected[name].shape or array.shape[:1] != (batch,)
+        for name, array in floats.items()
+    ):
+        return None
+    gaps = (difference(array, expected[name]) for name, array in floats.items())
+    return np.array([np.square(g, dtype=np.float64).reshape(batch, -1).sum(axis=1) for g in gaps])
+
+
+def probe(bench: Bench, roundings: Mapping[str, Rounding], rows: Sequence[Row]) -> list[float]:
     """The mean squared error that `roundings` cause in each check."""
     problem, base = bench.problem, _baseline(bench, rows)
     try:
@@ -43,10 +77,10 @@ def probe(bench: Bench, roundings: Mapping[str, Rounding], rows: int | None) -> 
         found = CpuModel(model, problem.scores, base.weights, threads=bench.threads)(base.inputs)
     except Exception:  # the rounding broke something, such as a computed size
         return [math.inf] * len(problem.checks)
-    return _variances(bench, found, base.outputs)
+    return _variances(bench, base.weighted(found), base.outputs)
 
 
-def noise_floor(bench: Bench, rows: int | None) -> tuple[list[float], dict[str, float]]:
+def noise_floor(bench: Bench, rows: Sequence[Row]) -> tuple[list[float], dict[str, float]]:
     """What a mere change of fp32 rounding does: as variances, and in the user's metric."""
     problem, base = bench.problem, _baseline(bench, rows)
     reordered = simulated(base.layers.model, tf32=False)
@@ -57,7 +91,8 @@ def noise_floor(bench: Bench, rows: int | None) -> tuple[list[float], dict[str, 
         if not check.exact and math.isfinite(error := readings[check.label].error):
             last_bit = scale_of(base.outputs[check.output]) * 2.0**-24
             floors[check.label] = max(error, last_bit if problem.budget.metric == "abs" else 0)
-    return [v if math.isfinite(v) else 0.0 for v in _variances(bench, found, base.outputs)], floors
+    variances = _variances(bench, base.weighted(found), base.outputs)
+    return [v if math.isfinite(v) else 0.0 for v in variances], floors
 
 
 def fold(bench: Bench, kept_apart: list[str]) -> list[float]:
@@ -89,8 +124,8 @@ def _variances(bench: Bench, found: Tensors, base: Tensors) -> list[float]:
     return variances
 
 
-def _baseline(bench: Bench, rows: int | None) -> _Baseline:
-    """On the first `rows` of the first sample's batch, where the model accepts that."""
+def _baseline(bench: Bench, rows: Sequence[Row]) -> _Baseline:
+    """On `rows`, if there are any and the model accepts them, or else on the first sample."""
     if "baseline" not in bench.memo:
         problem = bench.problem
         model, sample = problem.layers.model, problem.samples[0]
@@ -100,18 +135,22 @@ def _baseline(bench: Bench, rows: int | None) -> _Baseline:
             layers = Layers(with_given_picks(model, problem.selections))
         picks = [selection.picks for selection in problem.selections]
 
-        def run(inputs: Tensors) -> _Baseline:
+        def run(rows: Sequence[Row]) -> _Baseline:
+            inputs = dict(sample)
+            for name in problem.batched_inputs if rows else ():
+                inputs[name] = np.stack([problem.samples[r.sample][name][r.index] for r in rows])
             if picks:
                 found = CpuModel(model, picks, weights, threads=bench.threads)(inputs)
                 inputs = {**inputs, **{name: found[name] for name in picks}}
             outputs = CpuModel(layers.model, problem.scores, weights, threads=bench.threads)(inputs)
             compare(problem.checks, "abs", outputs, outputs)  # the budget's slices must fit
-            return _Baseline(layers, inputs, weights, outputs)
+            baseline = _Baseline(layers, inputs, weights, outputs, rows)
+            baseline.weighted(outputs)  # and so must the weights
+            return baseline
 
-        batched = problem.batched_inputs
         try:
-            baseline = run({n: a[:rows] if n in batched else a for n, a in sample.items()})
+            baseline = run(rows)
         except Exception:
-            baseline = run(sample)
+            baseline = run(())
         bench.memo["baseline"] = baseline
     return cast(_Baseline, bench.memo["baseline"])

@@ -22,15 +22,17 @@ from autotune.graph.weights import FP16, limits
 from autotune.search import probe_tasks
 from autotune.search.pool import Task
 from autotune.search.problem import Problem
+from autotune.search.rows import Row, draw_rows
 from autotune.search.sensitivity import SOURCES, GroupProbe, Sensitivity, Source
 from autotune.search.session import Session, cores
-from autotune.tensors import Array, Shape
+from autotune.tensors import Array, Shape, shapes_of
 
 log = logging.getLogger(__name__)
 
 _WORK_PER_CORE = 2.5e11  # in multiply-adds: a few seconds
 _WORK_PER_ELEMENT = 40
 _WORK_PER_NODE = 1e6  # each probe is a new session
+_SHARE_FOR_ROWS = 0.5  # more rows add less than more probes do
 _FEWEST_PROBES = 24
 _MOST_PROBES = 200
 _SURVEYED_SAMPLES = 4
@@ -67,7 +69,8 @@ class _Prober:
             for name, shape in self.layers.model.shapes.items()
         }
         self.shapes.update({n: weight.shape for n, weight in self.layers.model.weights.items()})
-        self.rows: int | None = None
+        self.rows: list[Row] = []
+        self._row_errors: dict[int, Array | None] = {}
 
     def probe(self, groups: list[list[str]]) -> Sensitivity:
         self._survey()
@@ -114,14 +117,30 @@ class _Prober:
     def _survey(self) -> None:
         indices = self.problem.searched[:_SURVEYED_SAMPLES]
         tasks = [Task(probe_tasks.watch, (index,)) for index in indices]
-        if self._run(tasks):
+        by_row = {index: Task(probe_tasks.row_errors, (index,)) for index in self._alike(indices)}
+        if self._run([*tasks, *by_row.values()]):
+            self._row_errors = {index: task.value for index, task in by_row.items()}
             self.shapes.update(tasks[0].value[0])
             for task in tasks:
                 for name, size in task.value[1].items():
                     self.ranges[name] = max(self.ranges.get(name, 0.0), size)
 
+    def _alike(self, indices: Sequence[int]) -> list[int]:
+        """The samples whose rows can be put in one batch with the first one's."""
+        problem = self.problem
+        first, batched = problem.samples[0], problem.batched_inputs
+        if not batched or len(first[batched[0]]) < 2 or problem.selections:
+            return []
+        others = first.keys() - batched
+        return [
+            index
+            for index in indices
+            if shapes_of(sample := problem.samples[index]) == shapes_of(first)
+            and all(np.array_equal(sample[name], first[name]) for name in others)
+        ]
+
     def _budget(self, found: Sensitivity, wanted: int) -> int:
-        """Choose how many rows of the batch to probe on, and return how many probes to run."""
+        """Choose the rows to probe on, and return how many probes to run."""
         work = 1.0
         for layer in self.layers.active:
             size = sum(found.elements[name] for name in layer.float_outputs)
@@ -130,8 +149,9 @@ class _Prober:
         if batched := self.problem.batched_inputs:
             batch = max(len(self.problem.samples[0][batched[0]]), 1)
             affordable = allowed * batch / (work * min(max(wanted, 1), _MOST_PROBES))
-            self.rows = int(min(max(affordable, 1), batch))
-            work *= self.rows / batch
+            count = int(min(max(_SHARE_FOR_ROWS * affordable, 1), batch))
+            self.rows = draw_rows(list(self._row_errors), list(self._row_errors.values()), count)
+            work *= count / batch
         work += _WORK_PER_NODE * len(self.layers.by_name)
         return int(min(max(allowed / work, _FEWEST_PROBES), _MOST_PROBES))
 
