@@ -19,7 +19,7 @@ from autotune.api.arguments import (
 )
 from autotune.api.clamps import clamped_constants
 from autotune.budget import Budget, MaxErr
-from autotune.errors import BackendError, some
+from autotune.errors import BackendError, DiskError, some
 from autotune.explanation import Cause, Explanation, Finding
 from autotune.graph.load import ModelSource, load_model
 from autotune.graph.plan import make_plan
@@ -243,6 +243,8 @@ class _Explainer:
                 raise OutOfBuilds
             try:
                 found = self._measure(self.space.policy(point))[0]
+            except DiskError:
+                raise
             except BackendError:
                 return False
             return found.sound and not faults.is_wrong(self.errors, point, found)

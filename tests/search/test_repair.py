@@ -1,5 +1,6 @@
 """What the search does about a runtime that miscompiles. The faults are injected."""
 
+import errno
 import math
 
 import nets
@@ -10,6 +11,7 @@ from miscompiling import Miscompiler, precision_of
 
 import autotune
 from autotune import backends
+from autotune.api.explaining import explain
 from autotune.search.repair import OutOfBuilds, fewest
 
 
@@ -120,3 +122,15 @@ def test_a_fault_in_every_block_gets_barriers_of_one_kind_within_few_builds(tune
 
     result = tune(wrong=fused, trials=10, precisions="fp16,fp32")
     assert result.policy.barriers == tuple(f"matmul{i}_out" for i in range(6))
+
+
+def test_explain_does_not_take_a_full_disk_for_a_failed_cure(tmp_path, monkeypatch):
+    def wrong(built):
+        if len(built.outputs) > 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return True
+
+    monkeypatch.setattr(backends, "open_backend", Miscompiler(tmp_path / "diary", wrong=wrong))
+    model = nets.mlp([32] * 3)
+    with pytest.raises(autotune.BackendError, match="No space left"):
+        explain(model, data=nets.samples_for(model, 2))
