@@ -39,13 +39,15 @@ class Beliefs:
         self._asked_aim = 1 - (DEFAULT_MARGIN if margin is None else margin)
         self._stock_use = 0.0
         self.ceiling = 1.0
-        """A limit on the aim, lowered when the held-out samples prove harder."""
+        """A limit on the aim, lowered when a finalist misses the budget itself."""
         self._spare_stock = margin is None
         self._by_largest = problem.budget.metric_name in ("abs", "rel")
-        if self._by_largest and self.aim < 1:
+        if self._by_largest and self._asked_aim < 1:
             self.errors.most_luck = math.log(_MOST_LUCK)
         self.overruled: dict[str, Record] = {}
         """Finalists that failed confirmation, with what it found."""
+        self._screened: dict[str, float] = {}
+        self._hardness: list[float] = []
         self.barriers: tuple[str, ...] = ()
         self.miscompiled = np.zeros_like(space.allowed)
         self.dropped: faults.Dropped = {}
@@ -55,8 +57,20 @@ class Beliefs:
 
     @property
     def aim(self) -> float:
-        """The share of the budget that a candidate may use."""
-        return min(self.ceiling, max(self._asked_aim, self._stock_use))
+        """The share of the budget that a candidate may use on the search's own samples."""
+        hardness = statistics.geometric_mean(self._hardness or [1.0])
+        return min(self.ceiling, max(self._asked_aim / hardness, self._stock_use))
+
+    def needs_screening(self, record: Record) -> bool:
+        """Whether it has yet to show that it keeps the margin on the held-out samples too."""
+        return self.meets_aim(record) and not (self._spared(record) or record.key in self._screened)
+
+    def screen(self, record: Record, held_out_use: float) -> None:
+        """What the held-out samples add to one candidate's error is expected of the others too."""
+        own = record.used(self.checks)
+        self._screened[record.key] = whole = max(own, held_out_use)
+        if own > 0 and math.isfinite(whole):
+            self._hardness.append(whole / own)
 
     def update(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -92,15 +106,21 @@ class Beliefs:
         def rank(record: Record) -> tuple[int, float]:
             if self.meets_aim(record):
                 return 0, (record.cost or 0) * record.handicap
-            return 1, record.used(self.checks)
+            return 1, self._screened.get(record.key, record.used(self.checks))
 
         return sorted(within, key=rank)
 
     def meets_aim(self, record: Record) -> bool:
         used = record.used(self.checks)
+        if record.key in self._screened and not self._spared(record):
+            return self._screened[record.key] <= self._asked_aim and used <= self.ceiling
+        return used <= self.aim or self._spared(record)
+
+    def _spared(self, record: Record) -> bool:
+        used = record.used(self.checks)
         if record.label == "saved policy" or (self._spare_stock and record.label in STOCK):
             return used <= 1
-        return used <= self.aim
+        return 0 < used <= min(self._stock_use, self.ceiling)
 
     def best(self) -> Record | None:
         return next((record for record in self.passing()[:1] if self.meets_aim(record)), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -15,6 +16,8 @@ from autotune.backends.base import Backend
 from autotune.search import wire
 from autotune.search.problem import Problem
 from autotune.search.scratch import scratch_root
+
+_LONG_TURN_SECONDS = 0.4
 
 
 class Bench:
@@ -37,18 +40,38 @@ class Bench:
         return self._open()
 
     @contextmanager
-    def gpu(self, *, alone: bool) -> Iterator[None]:
+    def gpu(self, *, alone: bool) -> Iterator[Turn]:
         """Take a turn on the GPU, among all of this user's runs. Timing needs it `alone`."""
         with ExitStack() as stack:
-            if (name := self.backend.gpu_id()) is not None:
-                self._say_waiting(True)
-                stack.enter_context(_turn(scratch_root() / name, alone))
-                self._say_waiting(False)
-            yield
+            yield Turn(stack, self.backend.gpu_id(), alone, self._say_waiting)
+
+
+class Turn:
+    def __init__(
+        self, stack: ExitStack, gpu: str | None, alone: bool, say_waiting: Callable[[bool], None]
+    ) -> None:
+        self._stack, self._gpu, self._alone, self._say_waiting = stack, gpu, alone, say_waiting
+        self._take()
+
+    def give_way(self) -> float:
+        """Let others go first if this turn has been long. Returns the seconds that it waited."""
+        start = time.monotonic()
+        if start < self._since + _LONG_TURN_SECONDS:
+            return 0.0
+        self._stack.close()
+        self._take()
+        return self._since - start
+
+    def _take(self) -> None:
+        if self._gpu is not None:
+            self._say_waiting(True)
+            self._stack.enter_context(_lock(scratch_root() / self._gpu, self._alone))
+            self._say_waiting(False)
+        self._since = time.monotonic()
 
 
 @contextmanager
-def _turn(stem: Path, alone: bool) -> Iterator[None]:
+def _lock(stem: Path, alone: bool) -> Iterator[None]:
     if sys.platform == "win32":
         with FileLock(f"{stem}.lock"):
             yield

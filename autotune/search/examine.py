@@ -49,10 +49,18 @@ class Examination:
         for index in indices:
             self.add(index, runner.run(self._problem.samples[index]))
 
-    def repeat(self, runner: Runner, indices: Sequence[int], count: int, seconds: float) -> None:
+    def repeat(
+        self,
+        runner: Runner,
+        indices: Sequence[int],
+        count: int,
+        seconds: float,
+        pause: Callable[[], float] = lambda: 0.0,
+    ) -> None:
         """`count` plain runs and as many graph replays, or as many as `seconds` allows.
 
-        Inputs alternate, so that an output left over from the previous run cannot pass.
+        Inputs alternate, so that an output left over from the previous run cannot pass. `pause`
+        is called between runs, and the seconds that it returns do not count.
         """
         samples = self._problem.samples
         cycle = [i for i in indices if shapes_of(samples[i]) == shapes_of(samples[indices[0]])]
@@ -70,6 +78,7 @@ class Examination:
                     break
                 self._add_repeat(index, outputs)
                 done += 1
+                deadline += pause()
                 if self._findings.unstable:
                     break
             self._findings.runs[way] = done

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from autotune.errors import BackendError, DiskError
 from autotune.search import tasks
+from autotune.search.pool import Task
 from autotune.search.propose import TIMING_NOISE
 from autotune.search.records import Record
 from autotune.search.session import Session
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 _REPEAT_SECONDS = 60.0
 _SHORTEST_REPEAT_SECONDS = 2.0
 _MOST_ROUNDS = 4
+_MOST_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,12 @@ class Finals:
 
     def run(self) -> Winner | None:
         """Search and confirm. When finalists fail, aim lower and search on."""
-        tuner, beliefs = self.tuner, self.tuner.beliefs
+        beliefs = self.tuner.beliefs
         jobs, rounds = self.session.pool.size, 0
         while True:
             if rounds < _MOST_ROUNDS:
                 self.session.pool.size = jobs
-                tuner.search()
+                self._search()
             else:
                 beliefs.ceiling = 0.0  # only the most accurate are left to hope for
             rounds += 1
@@ -88,6 +90,49 @@ class Finals:
             return record, None
         still_misses = winner.record.used(checks) > 1
         return (winner.record, winner) if still_misses else (record, None)
+
+    def _search(self) -> None:
+        """The margin must hold on the held-out samples too. They are tried on warm workers."""
+        self.tuner.search()
+        beliefs, retries = self.tuner.beliefs, _MOST_RETRIES
+        while self.tuner.problem.data.held_out and not self._hurried():
+            finalists = list(filter(beliefs.needs_screening, self._finalists()))
+            if not finalists:
+                return
+            leader = beliefs.passing()[0]
+            self._screen(finalists)
+            if retries and (leader.key in beliefs.overruled or not beliefs.meets_aim(leader)):
+                retries -= 1
+                self.tuner.search()
+
+    def _screen(self, records: list[Record]) -> None:
+        """One that cannot be built or run is left to fail confirmation."""
+        beliefs, checks, trials = self.tuner.beliefs, self.tuner.problem.checks, self.trials
+        work = [
+            Task(
+                tasks.screen,
+                (r.policy, trials.folder(r.key), trials.built.get(r.key)),
+                trials.limit,
+            )
+            for r in records
+        ]
+        self.session.pool.run(work)
+        for record, task in zip(records, work, strict=True):
+            if isinstance(task.error, DiskError):
+                raise task.error
+            if task.error is not None:
+                beliefs.screen(record, 0.0)
+                continue
+            trials.built[record.key], findings = task.value
+            found = record.with_findings(findings)
+            beliefs.screen(record, used := found.used(checks))
+            log.info(
+                "Trial %d takes %.0f%% of the budget on the held-out samples",
+                record.number,
+                100 * used,
+            )
+            if used > 1:
+                self._overrule(record, found)
 
     def _hurried(self) -> bool:
         session = self.session
@@ -164,12 +209,16 @@ class Finals:
                 return Winner(timed, winner.built, winner.confirmed)
         reason = found.failure or found.unstable or found.fault or "it is over the budget"
         log.info("Trial %d failed confirmation: %s", record.number, reason)
+        self._overrule(record, found)
+        return None
+
+    def _overrule(self, record: Record, found: Record) -> None:
+        beliefs, checks = self.tuner.beliefs, self.tuner.problem.checks
         if found.sound and found.fault is None:  # the held-out samples are harder
             safe = 0.95 * record.used(checks) / found.used(checks)
             beliefs.ceiling = min(beliefs.ceiling, safe) or 1e-3
         beliefs.overruled[record.key] = found
         beliefs.update(self.trials.records)
-        return None
 
 
 def _complexity(record: Record) -> tuple[int, ...]:

@@ -119,6 +119,17 @@ def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
     return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
 
 
+def screen(
+    bench: Bench, policy: Policy, folder: Path, built: Built | None
+) -> tuple[Built, Findings]:
+    """One run on each of the samples that are kept from the search."""
+    built = built or build(bench, policy, folder)
+    problem, examination = bench.problem, Examination(bench.problem)
+    with bench.backend.load(built.engine, built.options) as runner, bench.gpu(alone=False):
+        examination.run_each(runner, range(len(problem.searched), len(problem.samples)))
+    return built, examination.findings()
+
+
 def time_in_turn(bench: Bench, engines: Sequence[Built]) -> list[Timing | None]:
     """Take turns, so that a drifting clock or temperature affects every engine alike."""
     sample = bench.problem.samples[0]
@@ -142,10 +153,10 @@ def confirm(bench: Bench, built: Built, runs: int, seconds: float) -> Confirmed:
     everything = range(len(problem.samples))
     examination = Examination(problem)
     with backend.load(built.engine, built.options, cached=False) as runner:
-        with bench.gpu(alone=False):
+        with bench.gpu(alone=False) as turn:
             examination.run_each(runner, reversed(everything))
             count = runs if backend.gpu_id() is not None else 2
-            examination.repeat(runner, everything, count, seconds)
+            examination.repeat(runner, everything, count, seconds, turn.give_way)
         with bench.gpu(alone=True):
             timing = Timing.of(_quiet_times(runner, problem.samples[0], 4 * _ROUND_SECONDS))
     dynamic = any(-1 in binding.shape for binding in runner.bindings if binding.role == "input")

@@ -60,3 +60,24 @@ def test_timing_waits_for_every_other_use_of_the_gpu(tmp_path, monkeypatch):
         assert waiting.wait(240) and not timing.wait(0.2)
     thread.join()
     assert timing.is_set()
+
+
+def test_a_long_check_gives_way_to_timing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    timed = threading.Event()
+    checker, timer = Bench(lambda _: None), Bench(lambda _: None)
+    checker.backend = timer.backend = SimpleNamespace(gpu_id=lambda: "GPU-0")
+
+    def time_it():
+        with timer.gpu(alone=True):
+            timed.set()
+
+    thread = threading.Thread(target=time_it)
+    with checker.gpu(alone=False) as turn:
+        thread.start()
+        for _ in range(2400):
+            turn.give_way()
+            if timed.wait(0.1):
+                break
+        assert timed.is_set()
+    thread.join()

@@ -64,3 +64,19 @@ def test_the_front_holds_exactly_the_trials_that_nothing_beats_on_both_counts(tm
     }
     assert len(unbeaten) > 2
     assert [points[number] for number in result["front"]] == sorted(unbeaten)
+
+
+def test_the_margin_holds_on_the_held_out_samples_too(tmp_path):
+    (model, _), _ = uneven(tmp_path, (64, 256, 32, 128, 16), seed=0)
+    rng = np.random.default_rng(1)
+    data = [{"x": nets.normal(rng, 64, 64) * np.float32(size)} for size in (1, 1, 1, 2)]
+    fp16 = autotune.Policy.uniform("fp16")
+    seen, every = (
+        autotune.build(model, fp16, data=some, max_err=1e9, backend="simulate").errors["y"]
+        for some in (data[:3], data)
+    )
+    budget = 1.05 * every
+    assert seen < 0.6 * budget
+    result = autotune.tune(model, budget, data=data, backend="simulate", margin=0.4)
+    assert result.errors["y"] <= 0.6 * budget
+    assert result.policy.default != "fp32" or result.policy.layers or result.policy.operators
