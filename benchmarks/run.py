@@ -105,6 +105,7 @@ class Row:
             engines.append(ours := tasks.Built(file, result.policy.options))
         timings = session.run(tasks.time_in_turn, engines)
         times = {id(e): t and [t.median, t.spread] for e, t in zip(engines, timings, strict=True)}
+        unseen = {id(e): session.run(stock.worst_error, e, self.fresh)[0] for e in engines}
         return {
             "row": self.name,
             "cell": cell,
@@ -113,7 +114,7 @@ class Row:
             "met": result.met,
             "trials": result.trials,
             "error": max(math.inf if e is None else e for e in result.errors.values()),
-            "fresh_error": ours and session.run(stock.worst_error, ours, self.fresh)[0],
+            "fresh_error": unseen.get(id(ours)),
             "ms": times.get(id(ours)),
             "precisions": summary["winner"]["precisions"],
             "stock": [
@@ -121,6 +122,7 @@ class Row:
                     "name": build.name,
                     "layout": build.built and build.built.options.layout,
                     "error": build.error if math.isfinite(build.error) else None,
+                    "fresh_error": unseen.get(id(build.built)),
                     "ms": times.get(id(build.built)),
                     "note": build.note,
                 }

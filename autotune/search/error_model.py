@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autotune.graph.forms import FORMS
-from autotune.graph.weights import BF16, FP32
+from autotune.graph.weights import BF16, FP16, FP32
 from autotune.search.cost import Costs
 from autotune.search.problem import Problem
 from autotune.search.records import Record
@@ -187,6 +187,7 @@ def _variances(space: Space, found: Sensitivity, tf32: bool) -> Array:
     )
     faulty = np.array([[s in probe.out_of_range for s in SOURCES] for probe in found.groups], bool)
     faulty = faulty.reshape(-1, len(SOURCES))
+    vanishes = np.array([g.out_of_range.get("output") == "underflow" for g in found.groups], bool)
 
     table = np.zeros((len(probed), len(CHOICES), len(_PARTS), len(floor)))
     table[:, :, _PARTS.index("floor")] = floor
@@ -203,8 +204,10 @@ def _variances(space: Space, found: Sensitivity, tf32: bool) -> Array:
             table[faulty[:, side] & narrowed, k, side] = np.inf
         if form.result != FP32:
             table[:, k, 2] = coarse * probed[:, 2]
-        if form.result != BF16 and (form.result != FP32 or choice == "compensated_fp16"):
+        if form.result == FP16:
             table[faulty[:, 2], k, 2] = np.inf
+        elif choice == "compensated_fp16":  # its fp16 terms are 2048 times smaller than the sum
+            table[vanishes, k, 2] = np.inf
         if choice == "fp16":
             table[:, k, _PARTS.index("accumulation")] = steps[:, None] * finite[:, 2]
     return table

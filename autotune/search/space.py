@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -169,6 +169,15 @@ class Space:
             order = [wish, *(CHOICES if narrow else ("fp32", *reversed(CHOICES)))]
             choices.append(next(i for i in map(CHOICES.index, order) if allowed[i]))
         return Point(tuple(choices), self.base.model_copy(update=options))
+
+    def within(self, point: Point, usable: Array) -> Point:
+        """`point` with fp32, if that is allowed, for each group whose choice is not `usable`."""
+        fp32 = CHOICES.index("fp32")
+        choices = tuple(
+            c if usable[g, c] or not self.allowed[g, fp32] else fp32
+            for g, c in enumerate(point.choices)
+        )
+        return replace(point, choices=choices)
 
     def seeds(self) -> list[tuple[str, Point]]:
         """fp16 first, and a candidate that is likely to pass next."""

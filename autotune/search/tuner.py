@@ -22,6 +22,7 @@ from autotune.search.session import Session
 from autotune.search.space import CHOICES, STOCK, Point, Space, first_groups
 from autotune.search.study import Params, Study
 from autotune.search.trials import Trials
+from autotune.tensors import Array
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ class Tuner:
         sensitivity = self._probe()
         self.space = self._space([group.layers for group in sensitivity.groups])
         self.beliefs = Beliefs(self.space, sensitivity, self.problem, self.effort.margin)
+        self._seeds = self._seed_policies(self.beliefs.errors.usable)
         self.trials.modelled_cost = lambda p: self.beliefs.times.modelled(self.space.point(p))
         self._absorb()
         while self.session.measures and self.trials.baseline is None and not self._must_stop():
@@ -162,8 +164,12 @@ class Tuner:
         key = policy_key(self._seeds[0][1])
         return any(record.key == key for record in self.beliefs.passing())
 
-    def _seed_policies(self) -> list[tuple[str, Policy]]:
-        seeds = [(label, self.space.policy(point)) for label, point in self.space.seeds()]
+    def _seed_policies(self, usable: Array | None = None) -> list[tuple[str, Policy]]:
+        """Stock policies apart, a seed takes fp32 wherever its own choice is not `usable`."""
+        space, seeds = self.space, []
+        for label, point in space.seeds():
+            in_range = point if usable is None or label in STOCK else space.within(point, usable)
+            seeds.append((label, space.policy(in_range)))
         if self.effort.start is not None:
             seeds.insert(0, ("saved policy", self.effort.start))
         unique = {policy_key(policy): (label, policy) for label, policy in reversed(seeds)}

@@ -80,3 +80,28 @@ def test_the_margin_holds_on_the_held_out_samples_too(tmp_path):
     result = autotune.tune(model, budget, data=data, backend="simulate", margin=0.4)
     assert result.errors["y"] <= 0.6 * budget
     assert result.policy.default != "fp32" or result.policy.layers or result.policy.operators
+
+
+def test_one_product_that_overflows_does_not_cost_the_seeds():
+    rng = np.random.default_rng(0)
+    model = nets.net(
+        """g (float[8, 32] x) => (float[8, 32] y) {
+            small = MatMul(x, u)
+            large = MatMul(small, v)
+            squashed = Tanh(large)
+            y = MatMul(squashed, u)
+        }""",
+        u=nets.normal(rng, 32, 32),
+        v=4000 * nets.normal(rng, 32, 32),
+    )
+    result = autotune.tune(
+        model,
+        1e-2,
+        data=nets.samples_for(model, 2),
+        backend="simulate",
+        precisions="fp16,fp32,compensated_fp16",
+    )
+    trials = {trial["label"]: trial for trial in result.to_dict()["history"]}
+    assert trials["products fp16"]["precisions"]["fp16"] == 2
+    assert trials["products compensated_fp16"]["precisions"]["compensated_fp16"] == 3
+    assert trials["products compensated_fp16"]["status"] == "met"
