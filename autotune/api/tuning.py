@@ -30,10 +30,13 @@ from autotune.search.constraints import Pins, parse_constraints
 from autotune.search.finals import Finals
 from autotune.search.identity import study_identity
 from autotune.search.prepare import prepare
+from autotune.search.records import Record
 from autotune.search.session import Session
 from autotune.search.storage import is_url
 from autotune.search.study import Study
 from autotune.search.tuner import Effort, Tuner
+
+_THIN = 1.25  # times the aim
 
 
 def tune(
@@ -124,19 +127,7 @@ def _finish(finals: Finals, inputs: list[Path]) -> Result:
         record, winner = finals.closest()
         details = account(finals, record)
         return conclude("tune", session, problem, record, winner, inputs, may_pass=False, **details)
-    used = winner.record.used(problem.checks)
-    if used > 0.9 or not beliefs.meets_aim(
-        tuner.trials.record_of(winner.record.policy) or winner.record
-    ):
-        session.warn(
-            f"the winner uses {used:.0%} of the budget, which leaves little for other data"
-        )
-    if (typical := beliefs.typical_use(winner.record)) > 1:
-        session.warn(
-            f"the largest error has a long tail: candidates with the winner's RMS error typically "
-            f"take {typical:.0%} of the budget, so other inputs may exceed it; more samples or a "
-            "larger --margin make that less likely"
-        )
+    _warn_of_a_thin_margin(tuner, winner.record)
     for label, floor in beliefs.sensitivity.noise_floor.items():
         if next(check.limit for check in problem.checks if check.label == label) < floor:
             session.warn(
@@ -145,3 +136,19 @@ def _finish(finals: Finals, inputs: list[Path]) -> Result:
             )
     details = account(finals, winner.record)
     return conclude("tune", session, problem, winner.record, winner, inputs, **details)
+
+
+def _warn_of_a_thin_margin(tuner: Tuner, confirmed: Record) -> None:
+    margin, checks = tuner.beliefs.margin, tuner.problem.checks
+    trial = tuner.trials.record_of(confirmed.policy) or confirmed
+    used = confirmed.used(checks)
+    if (margin.long_tailed & (margin.expected(trial) > _THIN * margin.aims)).any():
+        tuner.session.warn(
+            f"the winner uses {used:.0%} of the budget, and this model's largest error rests on a "
+            "few values, so other inputs may well exceed it; a steadier --metric or a larger "
+            "--margin makes that less likely"
+        )
+    elif used > 0.9 or not margin.is_met(trial):
+        tuner.session.warn(
+            f"the winner uses {used:.0%} of the budget, which leaves little for other data"
+        )

@@ -25,7 +25,8 @@ def tune(
     metric: o.Metric = None,
     tie_tol: o.TieTol = None,
     margin: Annotated[
-        float | None, o.budget("Aim this share below the budget (default 0.4).", "SHARE")
+        float | None,
+        o.budget("Aim this share below the budget (default: 0.3 to 0.7, by the model).", "SHARE"),
     ] = None,
     data: o.Data = None,
     reference: o.Reference = None,

@@ -7,7 +7,7 @@ so into a pass or a miss, is then learned for each check.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -60,11 +60,13 @@ class ErrorModel:
         rows = self._variances[tf32][np.arange(len(point.choices)), list(point.choices)]
         return np.asarray(rows[:, : _PARTS.index("floor")])
 
-    def fit(self, trials: Sequence[tuple[Point, Record]], aim: float) -> None:
-        """`aim` is the share of the budget that counts as a pass."""
+    def fit(
+        self, trials: Sequence[tuple[Point, Record]], strain: Callable[[Record], Array]
+    ) -> None:
+        """`strain` says, by check, how a trial stands to the aim. One or less is a pass."""
         checks = self.problem.checks
         trials = [(p, r) for p, r in trials if np.isfinite(self.prior_rms(p, True)).all()]
-        used = np.array([r.shares(checks) for _, r in trials]).reshape(-1, len(checks))
+        used = np.array([strain(r) for _, r in trials]).reshape(-1, len(checks))
         self._checks = np.argsort(-np.minimum(used, 1e6).sum(axis=0))[:_MOST_CHECKS].tolist()
         amounts = [self._amounts(as_array([p]), p.options.tf32)[0] for p, _ in trials]
         observations = []
@@ -83,7 +85,7 @@ class ErrorModel:
         fitted = np.array([scales @ a.reshape(len(scales), -1) for a in amounts])
         levels = 0.5 * np.log(fitted.reshape(-1, len(self._checks)) + 1e-300)
         self._lines = [
-            self._threshold(levels[:, column], used[:, c] / aim, bool(self.smooth[c]))
+            self._threshold(levels[:, column], used[:, c], bool(self.smooth[c]))
             for column, c in enumerate(self._checks)
         ]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from autotune.errors import BackendError, DiskError
 from autotune.search import tasks
 from autotune.search.pool import Task
+from autotune.search.progress import error_in_words
 from autotune.search.propose import TIMING_NOISE
 from autotune.search.records import Record
 from autotune.search.session import Session
@@ -60,7 +61,8 @@ class Finals:
                 self.session.pool.size = jobs
                 self._search()
             else:
-                beliefs.ceiling = 0.0  # only the most accurate are left to hope for
+                beliefs.margin.ceiling = 0.0  # only the most accurate are left to hope for
+                beliefs.update(self.trials.records)
             rounds += 1
             finalists = self._finalists()
             if not finalists:
@@ -79,60 +81,55 @@ class Finals:
             failures = [r.failure for _, r in beliefs.trials]
             cause = failures[-1] if failures else f"the search stopped because {self.tuner.stopped}"
             raise BackendError(f"no build succeeded: {cause}")
-        record = min(records, key=lambda r: (not r.sound, sorted(r.shares(checks), reverse=True)))
-        if not record.sound or record.key in beliefs.overruled or self._hurried():
+        uses = beliefs.margin.uses
+        record = min(records, key=lambda r: (not r.sound, sorted(uses(r), reverse=True)))
+        if not record.sound or record.key in beliefs.overruled:
             return record, None
+        known = max(
+            record, beliefs.margin.held_out.get(record.key, record), key=lambda r: r.used(checks)
+        )
+        if self._hurried():
+            return known, None
         try:
             winner = confirm(self.session, record, self._built(record), self.trials.limit)
         except DiskError:
             raise
         except BackendError:
-            return record, None
+            return known, None
         still_misses = winner.record.used(checks) > 1
-        return (winner.record, winner) if still_misses else (record, None)
+        return (winner.record, winner) if still_misses else (known, None)
 
     def _search(self) -> None:
         """The margin must hold on the held-out samples too. They are tried on warm workers."""
         self.tuner.search()
         beliefs, retries = self.tuner.beliefs, _MOST_RETRIES
         while self.tuner.problem.data.held_out and not self._hurried():
-            finalists = list(filter(beliefs.needs_screening, self._finalists()))
-            if not finalists:
+            untried = [r for r in self._finalists() if r.key not in beliefs.margin.held_out]
+            if not untried:
                 return
-            leader = beliefs.passing()[0]
-            self._screen(finalists)
-            if retries and (leader.key in beliefs.overruled or not beliefs.meets_aim(leader)):
+            leader = beliefs.best()
+            self._screen(untried)
+            if retries and leader and not beliefs.margin.is_met(leader):
                 retries -= 1
                 self.tuner.search()
 
     def _screen(self, records: list[Record]) -> None:
         """One that cannot be built or run is left to fail confirmation."""
-        beliefs, checks, trials = self.tuner.beliefs, self.tuner.problem.checks, self.trials
-        work = [
-            Task(
-                tasks.screen,
-                (r.policy, trials.folder(r.key), trials.built.get(r.key)),
-                trials.limit,
-            )
-            for r in records
-        ]
+        beliefs, trials = self.tuner.beliefs, self.trials
+        arguments = [(r.policy, trials.folder(r.key), trials.built.get(r.key)) for r in records]
+        work = [Task(tasks.screen, each, trials.limit) for each in arguments]
         self.session.pool.run(work)
         for record, task in zip(records, work, strict=True):
             if isinstance(task.error, DiskError):
                 raise task.error
-            if task.error is not None:
-                beliefs.screen(record, 0.0)
-                continue
-            trials.built[record.key], findings = task.value
-            found = record.with_findings(findings)
-            beliefs.screen(record, used := found.used(checks))
-            log.info(
-                "Trial %d takes %.0f%% of the budget on the held-out samples",
-                record.number,
-                100 * used,
-            )
-            if used > 1:
-                self._overrule(record, found)
+            found = record
+            if task.error is None:
+                trials.built[record.key], findings = task.value
+                found = record.with_findings(findings)
+                figures = error_in_words(found, self.tuner.problem.checks)
+                log.info("Trial %d on the held-out samples: %s", record.number, figures)
+            beliefs.margin.held_out[record.key] = found
+        beliefs.update(trials.records)
 
     def _hurried(self) -> bool:
         session = self.session
@@ -141,7 +138,7 @@ class Finals:
     def _finalists(self) -> list[Record]:
         beliefs = self.tuner.beliefs
         passing = beliefs.passing()
-        on_aim = [record for record in passing if beliefs.meets_aim(record)]
+        on_aim = [record for record in passing if beliefs.margin.is_met(record)]
         count = FINALISTS if self.session.measures and not self._hurried() else 1
         near = [r for r in on_aim[:count] if (r.cost or 0) <= 1.15 * (on_aim[0].cost or 0)]
         plain = [r for r in on_aim if not r.policy.barriers][:1]
@@ -209,16 +206,12 @@ class Finals:
                 return Winner(timed, winner.built, winner.confirmed)
         reason = found.failure or found.unstable or found.fault or "it is over the budget"
         log.info("Trial %d failed confirmation: %s", record.number, reason)
-        self._overrule(record, found)
-        return None
-
-    def _overrule(self, record: Record, found: Record) -> None:
-        beliefs, checks = self.tuner.beliefs, self.tuner.problem.checks
-        if found.sound and found.fault is None:  # the held-out samples are harder
+        if found.sound and found.fault is None:  # other samples or kernels are harder
             safe = 0.95 * record.used(checks) / found.used(checks)
-            beliefs.ceiling = min(beliefs.ceiling, safe) or 1e-3
+            beliefs.margin.ceiling = min(beliefs.margin.ceiling, safe) or 1e-3
         beliefs.overruled[record.key] = found
         beliefs.update(self.trials.records)
+        return None
 
 
 def _complexity(record: Record) -> tuple[int, ...]:

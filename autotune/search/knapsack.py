@@ -6,6 +6,8 @@ between neighbours. Min-sum message passing solves that for many prices at once,
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
 from autotune.search.cost import READS, WRITES, Costs
@@ -49,10 +51,10 @@ def _cheapest(
         writing = _by_type(belief, WRITES)[costs.sources] - backward
         reading = _by_type(belief, READS)[costs.targets] - forward
         for message, sent in (
-            (forward, (writing[..., :, None] + casts[:, None]).min(axis=2)),
-            (backward, (reading[..., None, :] + casts[:, None]).min(axis=3)),
+            (forward, _least([writing[..., t, None] + casts[:, None, t] for t in range(3)])),
+            (backward, _least([reading[..., t, None] + casts[:, None, :, t] for t in range(3)])),
         ):
-            message += 0.6 * (sent - sent.min(axis=2, keepdims=True) - message)
+            message += 0.6 * (sent - _least([sent[..., t, None] for t in range(3)]) - message)
         arriving, leaving = np.zeros((2, len(own), len(prices), 3))
         np.add.at(arriving, costs.targets, forward)
         np.add.at(leaving, costs.sources, backward)
@@ -61,4 +63,10 @@ def _cheapest(
 
 
 def _by_type(belief: Array, types: Array) -> Array:
-    return np.stack([belief[..., types == each].min(axis=2) for each in range(3)], axis=2)
+    by_type = ([belief[..., c] for c in np.flatnonzero(types == each)] for each in range(3))
+    return np.stack([_least(choices) for choices in by_type], axis=2)
+
+
+def _least(arrays: list[Array]) -> Array:
+    """Many times faster than `min` over a short axis."""
+    return reduce(np.minimum, arrays)

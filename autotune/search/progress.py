@@ -50,9 +50,13 @@ class Progress:
             speed = f"{record.latency_ms:.3f} ms ± {record.spread_ms:.3f}"
         if record.unstable is not None:
             return f"{speed}, rejected as unstable: {record.unstable}"
-        used = record.used(self._checks)
-        error = f"{used:.0%} of the budget" if used < 10 else f"{used:.3g} times the budget"
-        return f"{speed}, {error if math.isfinite(used) else record.fault or 'over the budget'}"
+        return f"{speed}, {error_in_words(record, self._checks)}"
+
+
+def error_in_words(record: Record, checks: Sequence[Check]) -> str:
+    if not math.isfinite(used := record.used(checks)):
+        return record.fault or "over the budget"
+    return f"{used:.0%} of the budget" if used < 10 else f"{used:.3g} times the budget"
 
 
 def _duration(seconds: float) -> str:

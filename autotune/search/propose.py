@@ -13,6 +13,7 @@ from autotune.policy import Options
 from autotune.search import knapsack
 from autotune.search.error_model import ErrorModel
 from autotune.search.explore import tpe_neighbours
+from autotune.search.hotspots import without_hotspots
 from autotune.search.records import Record
 from autotune.search.space import NEEDS_TF32, Point, Space, as_array
 from autotune.search.time_model import TimeModel
@@ -25,6 +26,9 @@ _ENUMERABLE = 2500
 _NEIGHBOURS = 24
 _LEAST_GAIN = 0.003
 _LEAST_CHANCE = 0.03
+_FROM_PROFILE = "mix from the profile"
+_MOST_FROM_PROFILE = 2
+_NEGLIGIBLE = 0.01  # of the allowed variance
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,8 @@ class Proposer:
             label, row, options = candidates[index]
             if is_new(point := Point(tuple(row.tolist()), options, now.barriers)):
                 return label, point
+        if now.best and not now.pending and is_new(point := self._polished(now, now.best)):
+            return _FROM_PROFILE, point
         if now.best is None and is_new(point := self._most_accurate(now, variants)):
             return "most accurate", point
         return None
@@ -147,6 +153,16 @@ class Proposer:
             for group, choice in reversed(plan):
                 row[group] = choice
         return rows
+
+    def _polished(self, now: Situation, best: Point) -> Point:
+        """Profiles also mislead, since fusions move time between layers, so tries are few."""
+        tries = sum(r.label == _FROM_PROFILE and not r.reused for _, r in now.trials)
+        if tries >= _MOST_FROM_PROFILE:
+            return best
+        errors = self.errors.terms(best.options.tf32)
+        own = errors[np.arange(len(errors)), list(best.choices)]
+        acceptable = self._allowed(now, best.options) & (errors <= own[:, None] + _NEGLIGIBLE)
+        return without_hotspots(self.space, now.trials, best, acceptable)
 
     def _most_accurate(self, now: Situation, variants: Sequence[Options]) -> Point:
         points = []

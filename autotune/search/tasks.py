@@ -104,7 +104,10 @@ def build(bench: Bench, policy: Policy, folder: Path) -> Built:
 
 
 def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
-    """One trial: a real build, its error on the search's samples, and its latency."""
+    """One trial: a real build, its error on the search's samples, and its latency.
+
+    Where the runs stay uneven, the faster half is the one that other workers did not disturb.
+    """
     problem = bench.problem
     built = build(bench, policy, folder)
     examination = Examination(problem)
@@ -114,7 +117,8 @@ def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
             if bench.backend.gpu_id() is not None:
                 examination.repeat(runner, problem.searched, _SEARCH_RUNS, _SEARCH_REPEAT_SECONDS)
         with bench.gpu(alone=True):
-            timing = Timing.of(_quiet_times(runner, problem.samples[0]))
+            times = sorted(_quiet_times(runner, problem.samples[0]))
+            timing = Timing.of(times if _is_quiet(times) else times[: len(times) // 2])
             kernels = runner.kernels(problem.samples[0])
     return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
 
@@ -182,14 +186,14 @@ def _quiet_times(runner: Runner, sample: Tensors, seconds: float = _ROUND_SECOND
     attempts = []
     for _ in range(_TIMING_ATTEMPTS):
         attempts.append(times := runner.time(sample, seconds))
-        timing = Timing.of(times)
-        if (
-            not timing
-            or timing.spread < _QUIET_SPREAD * timing.median
-            or sum(times) > 5e3 * seconds
-        ):
+        if _is_quiet(times) or sum(times) > 5e3 * seconds:
             break
     return min(attempts, key=lambda times: statistics.median(times or [0]))
+
+
+def _is_quiet(times: Sequence[float]) -> bool:
+    timing = Timing.of(times)
+    return timing is None or timing.spread <= _QUIET_SPREAD * timing.median
 
 
 def _by_layer(kernel: Kernel, built: Built) -> Kernel:

@@ -19,9 +19,9 @@ _PROFILE_NOISE = 0.5  # a profile also counts launch gaps, which a graph replay 
 _PROFILED_TRIALS = 8
 _PROFILED_CHOICES = [CHOICES.index(choice) for choice in ("fp16", "bf16", "fp32", "fp16_acc32")]
 
-# How much an option is expected to change a term, and by how much that may be wrong.
-_OPTION_EFFECTS = {"layout": (0.0, 0.25), "fusions": (0.1, 0.1)}
-_OTHER_OPTION_EFFECT = (0.0, 0.04)
+# How much an option is expected to change a term, and the doubt: for all terms, and for each.
+_OPTION_EFFECTS = {"layout": (0.0, 0.125, 0.25), "fusions": (0.1, 0.05, 0.1)}
+_OTHER_OPTION_EFFECT = (0.0, 0.03, 0.005)
 
 
 class TimeModel:
@@ -113,8 +113,8 @@ class TimeModel:
         def option_factors(*term: object) -> list[int]:
             found = []
             for name in changed:
-                mean, spread = _OPTION_EFFECTS.get(name, _OTHER_OPTION_EFFECT)
-                found += [factor(name, spread / 2, mean), factor((name, *term), spread)]
+                mean, shared, own = _OPTION_EFFECTS.get(name, _OTHER_OPTION_EFFECT)
+                found += [factor(name, shared, mean), factor((name, *term), own)]
             return found
 
         rows = []

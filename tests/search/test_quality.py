@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import searches
 from onnx import numpy_helper
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import autotune
+from autotune.search.regression import Regression
 
 
 def uneven(folder, widths, seed):
@@ -105,3 +107,15 @@ def test_one_product_that_overflows_does_not_cost_the_seeds():
     assert trials["products fp16"]["precisions"]["fp16"] == 2
     assert trials["products compensated_fp16"]["precisions"]["compensated_fp16"] == 3
     assert trials["products compensated_fp16"]["status"] == "met"
+
+
+def test_proposals_use_one_blas_thread_and_leave_the_callers_setting(tmp_path, monkeypatch):
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    (model, data), fp16_error = uneven(tmp_path, (64, 256, 32, 128, 16), seed=0)
+    during, fit = set(), Regression.fit
+    monkeypatch.setattr(Regression, "fit", lambda *a: (during.update(threads()), fit(*a)))
+    with threadpool_limits(2, "blas"):
+        autotune.tune(model, 0.5 * fp16_error, data=data, backend="simulate", trials=6)
+        assert (during, threads()) == ({1}, {2})

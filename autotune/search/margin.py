@@ -1,0 +1,126 @@
+"""Whether a candidate leaves enough of the budget for inputs that it has not seen.
+
+A largest error is partly luck, and a search that trusted it would select for luck. So by default
+a candidate is judged halfway between its own error and what engines with its RMS error usually
+have. The further the largest error stands out from the RMS, the fewer values it rests on, the less
+it carries over to other inputs, and the lower the aim.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from autotune.compare import scale_of, select
+from autotune.search.problem import Problem
+from autotune.search.records import Record
+from autotune.search.space import STOCK
+from autotune.tensors import Array
+
+_AIM_OF_OTHER_METRICS = 0.6
+_LOWEST_AIM, _HIGHEST_AIM = 0.3, 0.7
+_SHORT_TAIL = 7.0  # the largest of many normal errors, over their RMS
+_AS_ACCURATE = 1.1  # times a stock policy's RMS
+
+
+def default_aim(crest: float) -> float:
+    """The share of the budget to aim at, where the largest error is `crest` times the RMS."""
+    return max(_HIGHEST_AIM * (max(crest, _SHORT_TAIL) / _SHORT_TAIL) ** -0.2, _LOWEST_AIM)
+
+
+class Margin:
+    """A margin that the user gives is taken literally. The default spares the fastest stock policy
+    within the budget, which nothing picked for a lucky error, and whatever is as accurate.
+
+    Arrays here are by check.
+    """
+
+    def __init__(self, problem: Problem, smooth: Array, asked: float | None) -> None:
+        self._checks, self._asked = problem.checks, asked
+        metric = problem.budget.metric_name
+        self._by_largest = smooth & (asked is None and metric in ("abs", "rel"))
+        self._units = np.ones(len(self._checks))
+        for c in np.flatnonzero(self._by_largest) if metric == "rel" else ():
+            check = self._checks[c]
+            self._units[c] = scale_of(select(check, problem.expected[0][check.output]))
+        self.aims = np.full(
+            len(self._checks), _AIM_OF_OTHER_METRICS if asked is None else 1 - asked
+        )
+        self.ceiling = 1.0
+        """A limit on the share of the budget, lowered when a finalist misses in confirmation."""
+        self.held_out: dict[str, Record] = {}
+        """What the held-out samples showed of the candidates that were tried on them."""
+        self._uses = self._rms = np.zeros((0, len(self._checks)))
+        self._hardness = np.ones(len(self._checks))
+        self._stock: Record | None = None
+
+    @property
+    def long_tailed(self) -> Array:
+        return np.asarray(self._by_largest & (self.aims < 0.5))
+
+    def update(self, candidates: Sequence[Record]) -> None:
+        shape = len(candidates), len(self._checks)
+        self._uses = np.array([r.shares(self._checks) for r in candidates]).reshape(shape)
+        self._rms = np.array([self._rms_of(r) for r in candidates]).reshape(shape)
+        for c in np.flatnonzero(self._by_largest).tolist():
+            if ratios := self._ratios(c, 0, math.inf):
+                crest = statistics.median(ratios) * self._checks[c].limit * self._units[c]
+                self.aims[c] = default_aim(crest)
+        stock = [r for r in candidates if r.label in STOCK and self.uses(r).max() <= 1]
+        if self._asked is None:
+            self._stock = min(stock, key=lambda record: record.cost or 0, default=None)
+        tried = [r for r in candidates if r.key in self.held_out]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rises = [np.log(self.expected(r) / self.expected(r, searched=True)) for r in tried]
+        if rises:
+            self._hardness = np.exp(np.nan_to_num(rises, posinf=0, neginf=0).mean(axis=0))
+
+    def uses(self, record: Record) -> Array:
+        """The shares of the budget that it took, on every sample that it has met."""
+        found = self.held_out.get(record.key, record)
+        return np.maximum(record.shares(self._checks), found.shares(self._checks))
+
+    def expected(self, record: Record, *, searched: bool = False) -> Array:
+        """The shares that it can be expected to take on other inputs like these."""
+        uses, rms = np.array(record.shares(self._checks)), self._rms_of(record)
+        if not searched and record.key in self.held_out:
+            uses, rms = self.uses(record), np.maximum(rms, self._rms_of(self.held_out[record.key]))
+        for c in np.flatnonzero(self._by_largest).tolist():
+            if ratios := self._ratios(c, rms[c] / 2, rms[c] * 2):
+                uses[c] = math.sqrt(uses[c] * rms[c] * statistics.median(ratios))
+        return uses
+
+    def strain(self, record: Record) -> Array:
+        """One or less in every check meets the aim."""
+        uses = self.uses(record)
+        hardness = 1 if record.key in self.held_out else self._hardness
+        strain = self.expected(record) * hardness / self.aims
+        if self._stock is not None:
+            own = np.where(self._by_largest, self._rms_of(record), record.shares(self._checks))
+            stock = np.where(
+                self._by_largest,
+                _AS_ACCURATE * self._rms_of(self._stock),
+                self._stock.shares(self._checks),
+            )
+            with np.errstate(divide="ignore", invalid="ignore"):
+                strain = np.fmin(strain, own / stock)
+        searched = np.array(record.shares(self._checks))
+        return np.asarray(np.max([strain, uses, searched / max(self.ceiling, 1e-12)], axis=0))
+
+    def is_met(self, record: Record) -> bool:
+        if record.label == "saved policy" or (self._asked is None and record.label in STOCK):
+            return bool(self.uses(record).max() <= 1)
+        return bool(self.strain(record).max() <= 1)
+
+    def _rms_of(self, record: Record) -> Array:
+        values = (record.rms.get(check.label) for check in self._checks)
+        return np.array([math.inf if value is None else value for value in values])
+
+    def _ratios(self, c: int, low: float, high: float) -> list[float]:
+        """Share of the budget over RMS, for the candidates whose RMS is between two bounds."""
+        uses, rms = self._uses[:, c], self._rms[:, c]
+        wanted = (low < rms) & (rms < high) & (uses > 0) & np.isfinite(uses)
+        return list(uses[wanted] / rms[wanted])

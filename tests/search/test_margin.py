@@ -1,0 +1,56 @@
+"""How much of the budget a candidate must leave, on made-up trials."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from autotune import Policy
+from autotune.budget import Budget, Check
+from autotune.search.margin import Margin
+from autotune.search.records import Record
+
+
+def trial(error, rms, label="mix", cost=1.0):
+    policy = Policy(default="fp32", barriers=(f"{label} {error} {rms}",))
+    return Record(label=label, policy=policy, errors={"y": error}, rms={"y": rms}, cost=cost)
+
+
+def margin_over(trials, asked=None, held_out=()):
+    problem = SimpleNamespace(checks=(Check("y", "y", 1.0),), budget=Budget.parse(1.0))
+    margin = Margin(problem, np.array([True]), asked)
+    margin.held_out = {record.key: found for record, found in held_out}
+    margin.update(trials)
+    return margin
+
+
+@pytest.mark.parametrize(("crest", "aim"), [(4, 0.7), (7, 0.7), (56, 0.46), (1000, 0.3)])
+def test_a_longer_tail_lowers_the_aim(crest, aim):
+    assert margin_over([trial(0.5, 0.5 / crest)]).aims == pytest.approx([aim], abs=0.005)
+
+
+def test_luck_counts_for_half_unless_the_user_names_a_margin():
+    usual = [trial(0.9 + i / 100, 0.15) for i in range(3)]
+    lucky = trial(0.6, 0.15)
+    assert not margin_over([*usual, lucky]).is_met(lucky)
+    assert margin_over([*usual, lucky], asked=0.3).is_met(lucky)
+
+    usual = [trial(0.5 + i / 100, 0.1) for i in range(3)]
+    unlucky = trial(0.8, 0.1)
+    assert margin_over([*usual, unlucky]).is_met(unlucky)
+    assert not margin_over([*usual, unlucky], asked=0.3).is_met(unlucky)
+
+
+def test_whatever_is_as_accurate_as_a_passing_stock_policy_needs_no_margin():
+    stock, alike, lucky = trial(0.9, 0.1, "fp32", 3), trial(0.95, 0.1), trial(0.85, 0.15)
+    margin = margin_over([stock, alike, lucky])
+    assert [margin.is_met(each) for each in (stock, alike, lucky)] == [True, True, False]
+    margin = margin_over([stock, alike], held_out=[(alike, trial(1.01, 0.1))])
+    assert not margin.is_met(alike)
+
+
+def test_harder_held_out_samples_count_against_the_untried_too():
+    tried, untried, safe = trial(0.5, 0.1), trial(0.51, 0.1), trial(0.25, 0.05)
+    assert margin_over([tried, untried, safe]).is_met(untried)
+    margin = margin_over([tried, untried, safe], held_out=[(tried, trial(1.0, 0.2))])
+    assert [margin.is_met(each) for each in (tried, untried, safe)] == [False, False, True]
