@@ -1,9 +1,10 @@
-"""Run the benchmark table, a cell at a time. Cells that have a result are skipped.
+"""Run the benchmark table. It resumes: cells that have a result are skipped.
 
     python benchmarks/run.py MODELS RESULTS [ROW ...]
 
 MODELS is what export.py and peers.py wrote. A row is MODEL-BACKEND, such as minilm-tensorrt.
 The budgets of one row share a study, as they would for a user; `trials` counts new builds only.
+Once all rows are tuned, each row's winners and stock builds are timed in turn on the idle GPU.
 """
 
 from __future__ import annotations
@@ -12,31 +13,38 @@ import argparse
 import json
 import logging
 import math
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import stock
 from inputs import batches
+from pydantic import TypeAdapter
 
 import autotune
 from autotune.backends.base import Settings
 from autotune.budget import Budget
 from autotune.graph.load import load_model
-from autotune.policy import Options
+from autotune.policy import Options, Policy
 from autotune.search import tasks
 from autotune.search.prepare import prepare
 from autotune.search.problem import Problem
 from autotune.search.session import Session
+from autotune.tensors import Tensors
 
 ROWS = (
-    "minilm-tensorrt",
     "dinov2-tensorrt",
+    "minilm-tensorrt",
     "whisper-tensorrt",
     "t5-tensorrt",
     "minilm-onnxruntime",
     "resnet18-onnxruntime",
 )
 CELLS = ("half", "quarter", "1e-3")
+STOCK_LIST = TypeAdapter(list[stock.Stock])
 
 
 def budgets(builds: list[stock.Stock]) -> dict[str, float]:
@@ -52,43 +60,60 @@ class Row:
         self.backend = arguments.backend or backend
         self.folder: Path = arguments.models / model
         self.model = self.folder / "model.onnx"
-        self.work: Path = arguments.results / name
+        self.work: Path = arguments.results.absolute() / name
         self.layouts = ("nchw", "nhwc") if name == "resnet18-onnxruntime" else ("nchw",)
 
-    def run(self) -> None:
-        cells = [cell for cell in self.arguments.cells if not self._result(cell).exists()]
+    def tune(self) -> None:
+        """Build the stock alternatives, tune each cell, and try every engine on fresh samples."""
+        cells = [cell for cell in self.arguments.cells if not self._tuned(cell).exists()]
         if not cells:
             return
+        self._log_to_stderr()
         self.work.mkdir(parents=True, exist_ok=True)
-        seen, fresh = (batches(self.folder / name) for name in ("samples.npz", "fresh.npz"))
-        self.seen, self.fresh = range(len(seen)), range(len(seen), len(seen) + len(fresh))
-        settings = Settings(cache=(self.work / "kernels.cache").absolute())
-        with Session(self.backend, settings) as session:
-            model, budget = load_model(self.model), Budget.parse(1)
-            problem = prepare(
-                self.model, model, budget, data=seen + fresh, reference=None, profile={}
-            )
-            session.take(problem, self.arguments.jobs)
-            options = Options(profile=problem.profile)
-            builds = stock.build_all(session, self.folder, options, self.layouts, self.seen)
+        given, unseen = (batches(self.folder / name) for name in ("samples.npz", "fresh.npz"))
+        seen, fresh = range(len(given)), range(len(given), len(given) + len(unseen))
+        with self._session(given + unseen, self.arguments.jobs) as (session, problem):
+            if not (self.work / "stock.json").exists():
+                options = Options(profile=problem.profile)
+                builds = stock.build_all(session, self.folder, options, self.layouts, seen, fresh)
+                kept = [stock.moved(b, self.work / f"stock-{i}") for i, b in enumerate(builds)]
+                _write(self.work / "stock.json", STOCK_LIST.dump_python(kept, mode="json"))
+            session.fresh_worker()
             for cell in cells:
-                session.fresh_worker()
-                found = self._cell(session, problem, builds, cell)
-                self._result(cell).write_text(json.dumps(found, indent=1) + "\n")
+                found = self._tune_cell(problem, seen, cell)
+                if found["met"]:
+                    found["fresh_error"] = session.run(stock.worst_error, self._ours(cell), fresh)[
+                        0
+                    ]
+                _write(self._tuned(cell), found)
 
-    def _result(self, cell: str) -> Path:
-        return self.arguments.results / f"{self.name}-{cell}.json"
+    def time(self) -> None:
+        cells = {
+            c: json.loads(self._tuned(c).read_text()) for c in CELLS if self._tuned(c).exists()
+        }
+        if all(self._result(cell).exists() for cell in cells):
+            return
+        builds, loosest = self._stock(), max(found["budget"] for found in cells.values())
+        engines = {cell: self._ours(cell) for cell, found in cells.items() if found["met"]}
+        for index, build in enumerate(builds):
+            if build.built and (build.error <= loosest or build.name == "fp32"):
+                engines[str(index)] = build.built
+        with self._session(batches(self.folder / "samples.npz")[:1], 1) as (session, _):
+            timings = session.run(tasks.time_in_turn, list(engines.values()))
+        ms = {key: t and [t.median, t.spread] for key, t in zip(engines, timings, strict=True)}
+        rivals = [{**build.figures(), "ms": ms.get(str(i))} for i, build in enumerate(builds)]
+        for cell, found in cells.items():
+            _write(self._result(cell), {**found, "ms": ms.get(cell), "stock": rivals})
 
-    def _cell(
-        self, session: Session, problem: Problem, builds: list[stock.Stock], cell: str
-    ) -> dict[str, Any]:
-        budget = budgets(builds)[cell]
+    def _tune_cell(self, problem: Problem, seen: range, cell: str) -> dict[str, Any]:
+        budget = budgets(self._stock())[cell]
+        logging.info("Cell %s, budget %.3g", cell, budget)
         try:
             result = autotune.tune(
                 self.model,
                 budget,
-                data=[problem.samples[i] for i in self.seen],
-                reference=[problem.expected[i] for i in self.seen],
+                data=[problem.samples[i] for i in seen],
+                reference=[problem.expected[i] for i in seen],
                 backend=self.backend,
                 jobs=self.arguments.jobs,
                 trials=self.arguments.trials,
@@ -98,14 +123,6 @@ class Row:
             result = miss.result
         result.save(self.work / cell)
         summary = result.to_dict()
-        rivals = [b for b in builds if b.built and (b.error <= budget or b.name.startswith("fp32"))]
-        engines, ours = [rival.built for rival in rivals], None
-        if result.met:
-            file = (self.work / cell / summary["engine"]["file"]).absolute()
-            engines.append(ours := tasks.Built(file, result.policy.options))
-        timings = session.run(tasks.time_in_turn, engines)
-        times = {id(e): t and [t.median, t.spread] for e, t in zip(engines, timings, strict=True)}
-        unseen = {id(e): session.run(stock.worst_error, e, self.fresh)[0] for e in engines}
         return {
             "row": self.name,
             "cell": cell,
@@ -114,21 +131,38 @@ class Row:
             "met": result.met,
             "trials": result.trials,
             "error": max(math.inf if e is None else e for e in result.errors.values()),
-            "fresh_error": unseen.get(id(ours)),
-            "ms": times.get(id(ours)),
             "precisions": summary["winner"]["precisions"],
-            "stock": [
-                {
-                    "name": build.name,
-                    "layout": build.built and build.built.options.layout,
-                    "error": build.error if math.isfinite(build.error) else None,
-                    "fresh_error": unseen.get(id(build.built)),
-                    "ms": times.get(id(build.built)),
-                    "note": build.note,
-                }
-                for build in builds
-            ],
         }
+
+    @contextmanager
+    def _session(self, data: list[Tensors], jobs: int | None) -> Iterator[tuple[Session, Problem]]:
+        with Session(self.backend, Settings(cache=self.work / "kernels.cache")) as session:
+            model, budget = load_model(self.model), Budget.parse(1)
+            problem = prepare(self.model, model, budget, data=data, reference=None, profile={})
+            session.take(problem, jobs)
+            yield session, problem
+
+    def _stock(self) -> list[stock.Stock]:
+        return STOCK_LIST.validate_python(json.loads((self.work / "stock.json").read_text()))
+
+    def _ours(self, cell: str) -> tasks.Built:
+        folder = self.work / cell
+        engine = json.loads((folder / "result.json").read_text())["engine"]["file"]
+        return tasks.Built(folder / engine, Policy.load(folder / "policy.json").options)
+
+    def _tuned(self, cell: str) -> Path:
+        return self.work / f"{cell}.json"
+
+    def _result(self, cell: str) -> Path:
+        return self.work.with_name(f"{self.name}-{cell}.json")
+
+    def _log_to_stderr(self) -> None:
+        form = f"%(relativeCreated)7d {self.name}: %(message)s"
+        logging.basicConfig(level=logging.INFO, format=form, force=True)
+
+
+def _write(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, indent=1) + "\n")
 
 
 def main() -> None:
@@ -136,14 +170,21 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("rows", nargs="*", default=ROWS)
-    parser.add_argument("--cells", nargs="+", default=CELLS, choices=CELLS)
-    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--cells", nargs="*", default=CELLS, choices=CELLS)
+    parser.add_argument("--parallel", type=int, default=1, help="rows to tune at once")
+    parser.add_argument("--jobs", type=int, help="builds at once in each row")
     parser.add_argument("--trials", type=int, default=40)
     parser.add_argument("--backend", choices=["simulate"], help="try the script without a GPU")
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(relativeCreated)7d %(message)s")
-    for row in arguments.rows:
-        Row(row, arguments).run()
+    rows = [Row(name, arguments) for name in arguments.rows]
+    with ProcessPoolExecutor(arguments.parallel) as pool:
+        tuning = [pool.submit(row.tune) for row in rows]
+    for row in rows:
+        row.time()
+    failures = [
+        f"{r.name}: {t.exception()!r}" for r, t in zip(rows, tuning, strict=True) if t.exception()
+    ]
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.policy import Options, Policy
@@ -12,6 +12,7 @@ from autotune.search import tasks
 from autotune.search.bench import Bench
 from autotune.search.examine import Examination
 from autotune.search.pool import Task
+from autotune.search.records import finite
 from autotune.search.session import Session
 
 UNIFORM = {
@@ -30,6 +31,25 @@ class Stock:
     error: float = math.inf
     """Infinite if it gives a NaN, is unstable or does not build."""
     note: str | None = None
+    fresh_error: float = math.inf
+
+    def figures(self) -> dict[str, object]:
+        errors = {"error": self.error, "fresh_error": self.fresh_error}
+        return {
+            "name": self.name,
+            "layout": self.built and self.built.options.layout,
+            "note": self.note,
+            **{key: finite(error) for key, error in errors.items()},
+        }
+
+
+def moved(build: Stock, folder: Path) -> Stock:
+    """`build`, with its files taken out of the scratch space."""
+    if build.built is None:
+        return build
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.move(build.built.engine.parent, folder)
+    return replace(build, built=tasks.Built(folder / build.built.engine.name, build.built.options))
 
 
 def worst_error(bench: Bench, built: tasks.Built, indices: range) -> tuple[float, str | None]:
@@ -43,7 +63,13 @@ def worst_error(bench: Bench, built: tasks.Built, indices: range) -> tuple[float
 
 
 def build_one(
-    bench: Bench, name: str, source: Path | Policy, options: Options, folder: Path, indices: range
+    bench: Bench,
+    name: str,
+    source: Path | Policy,
+    options: Options,
+    folder: Path,
+    seen: range,
+    fresh: range,
 ) -> Stock:
     if source == Policy.uniform("bf16") and bench.problem.layers.model.opsets[""] < 13:
         return Stock(name, None, note="the model's opset has no bf16")
@@ -53,11 +79,19 @@ def build_one(
         built = tasks.Built(bench.backend.build(model, options, bench.problem.samples), options)
     else:
         built = tasks.build(bench, source.model_copy(update={"options": options}), folder)
-    return Stock(name, built, *worst_error(bench, built, indices))
+    error, note = worst_error(bench, built, seen)
+    return Stock(
+        name, built, error, note, worst_error(bench, built, fresh)[0] if fresh else math.inf
+    )
 
 
 def build_all(
-    session: Session, folder: Path, base: Options, layouts: tuple[str, ...], indices: range
+    session: Session,
+    folder: Path,
+    base: Options,
+    layouts: tuple[str, ...],
+    seen: range,
+    fresh: range,
 ) -> list[Stock]:
     """Every stock build in every layout. The peers keep their runtime's default, TF32 on."""
     recipes = {**UNIFORM, **{name: (folder / file, True) for name, file in PEERS.items()}}
@@ -66,6 +100,6 @@ def build_all(
         for layout in layouts:
             options = base.model_copy(update={"tf32": tf32, "layout": layout})
             target = session.scratch.path / f"stock-{len(work)}"
-            work.append(Task(build_one, (name, source, options, target, indices)))
+            work.append(Task(build_one, (name, source, options, target, seen, fresh)))
     session.pool.run(work)
     return [task.value or Stock(task.arguments[0], None, note=str(task.error)) for task in work]

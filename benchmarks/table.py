@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import statistics
 import sys
 from pathlib import Path
@@ -12,12 +13,12 @@ from run import CELLS, ROWS
 
 def main(results: Path) -> None:
     print("| Model | Back end | Budget | autotune | Fastest stock within it | Speed-up ", end="")
-    print("| Error / budget | On fresh samples | Builds |\n|" + "---|" * 9)
+    print("| Error / budget | On fresh samples | Stock on fresh | Builds |\n|" + "---|" * 10)
     gains, fresh = [], []
     for row, cell in ((row, cell) for row in ROWS for cell in CELLS):
         start = "| " + " | ".join(row.rsplit("-", 1))
         if not (path := results / f"{row}-{cell}.json").exists():
-            print(f"{start} | {cell} | not run | | | | | |")
+            print(f"{start} | {cell} | not run | | | | | | |")
             continue
         found = json.loads(path.read_text())
         if found["environment"]["gpu"] is None:
@@ -34,12 +35,13 @@ def main(results: Path) -> None:
             gains.append(rival["ms"][0] / found["ms"][0])
             gain = f"{gains[-1]:.2f}x"
         fp32 = min(s["ms"][0] for s in found["stock"] if s["name"] == "fp32" and s["ms"])
-        theirs = f"none (fp32: {fp32:.3f} ms)"
+        theirs, their_fresh = f"none (fp32: {fp32:.3f} ms)", ""
         if rival:
             theirs = "{}, {:.3f} ms ± {:.3f}".format(rival["name"], *rival["ms"])
+            their_fresh = f"{(rival['fresh_error'] or math.inf) / budget:.2f}"
         label = "1e-3" if cell == "1e-3" else f"{cell}, {budget:.2g}"
         print(f"{start} | {label} | {ours} | {theirs} | {gain} ", end="")
-        print(f"| {found['error'] / budget:.2f} | {unseen} | {found['trials']} |")
+        print(f"| {found['error'] / budget:.2f} | {unseen} | {their_fresh} | {found['trials']} |")
     if not gains:
         return
     print(

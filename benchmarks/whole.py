@@ -56,7 +56,7 @@ def main() -> None:
         for layout in given.layouts:
             for name, policy in policies(Options(profile=problem.profile, layout=layout)).items():
                 folder = session.scratch.path / f"whole-{len(work)}"
-                arguments = f"{name}, {layout}", policy, policy.options, folder, every
+                arguments = f"{name}, {layout}", policy, policy.options, folder, every, range(0)
                 work.append(Task(stock.build_one, arguments))
         session.pool.run(work)
         builds = [t.value or stock.Stock(t.arguments[0], None, note=str(t.error)) for t in work]
