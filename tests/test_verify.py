@@ -76,6 +76,22 @@ def test_raw_outputs_against_golden_files(model):
     assert "output_y.bin" in autotune(*command).refusal()
 
 
+@pytest.mark.parametrize("flag", ["--outputs", "--reference", "--data"])
+def test_new_golden_files_never_replace_what_is_being_read(flag):
+    assert autotune("verify", *TRUTH, "--save-golden", "golden").status == 0
+    mine = Path("golden/sample_000/output_y.bin")
+    (3 * X).tofile(mine)
+    ran = autotune("verify", *TRUTH, flag, "golden", "--max-err", 0, "--save-golden", "./golden")
+    assert f"would overwrite {flag} golden" in ran.refusal()
+    assert mine.read_bytes() == (3 * X).tobytes()
+
+
+def test_outputs_are_judged_and_golden_files_written_at_once():
+    ran = judge(2 * X + 1, "--max-err", 0.5, "--save-golden", "golden")
+    assert ran.status == 1 and ran.json["errors"] == {"y": 1}
+    assert Path("golden/sample_000/output_y.bin").read_bytes() == (2 * X).tobytes()
+
+
 def test_golden_files_of_random_inputs_say_so():
     ran = autotune("verify", "--model", "model.onnx", "--save-golden", "golden")
     assert ran.status == 0 and "the inputs are random" in ran.err

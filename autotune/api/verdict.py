@@ -21,6 +21,7 @@ from autotune.search.problem import Problem
 from autotune.search.records import Record, finite
 from autotune.search.session import Session
 from autotune.search.tasks import CONFIRM_RUNS
+from autotune.search.tuner import OUT_OF_HOPE
 from autotune.summary import Candidate, Engine, Environment, Layer, Status, Summary
 
 Command = Literal["tune", "build", "verify"]
@@ -235,7 +236,7 @@ def _verdict(summary: Summary, problem: Problem, record: Record) -> str:
                 f"its noise floor is about {floor:.2g}."
             )
             break
-    if summary.stopped and "likely" not in summary.stopped:
+    if summary.stopped and summary.stopped != OUT_OF_HOPE:
         sentences.append(f"The search stopped because {summary.stopped}.")
     return " ".join(sentences)
 

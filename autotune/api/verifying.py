@@ -94,7 +94,7 @@ def verify_engine(
         )
 
 
-def verify_outputs(outputs: str, truth: Truth) -> Summary:
+def verify_outputs(outputs: str, truth: Truth, golden: Path | None = None) -> Summary:
     """Judge outputs that other code computed from the same inputs. Needs no GPU."""
     if truth.data is None:
         raise InputError("--outputs needs --data, with the inputs that they came from")
@@ -106,6 +106,8 @@ def verify_outputs(outputs: str, truth: Truth) -> Summary:
     else:
         model = load_model(truth.model)
         specs, problem = model.outputs, truth.from_model(budget, model, profile_from(model, policy))
+    if golden is not None:
+        _write_golden(golden, problem)
     given = problem.given
     found = load_outputs(
         outputs,

@@ -56,6 +56,9 @@ def verify(
         raise InputError("give an ENGINE to check, --outputs to judge, or --save-golden")
     if engine is not None and outputs is not None:
         raise InputError("give an ENGINE to run or --outputs to judge, not both")
+    for flag, path in {"--data": data, "--reference": reference, "--outputs": outputs}.items():
+        if save_golden and path and _lies_in(Path(path), save_golden):
+            raise InputError(f"--save-golden would overwrite {flag} {path}; use another folder")
     summary = None
     with console.progress():
         if engine is not None:
@@ -67,16 +70,19 @@ def verify(
                 plugins=plugins or (),
                 golden=save_golden,
             )
-        else:
-            if save_golden is not None:
-                verifying.save_golden(save_golden, truth)
-            if outputs is not None:
-                summary = verifying.verify_outputs(outputs, truth)
+        elif outputs is not None:
+            summary = verifying.verify_outputs(outputs, truth, save_golden)
+        elif save_golden is not None:
+            verifying.save_golden(save_golden, truth)
     if summary is None:
         console.say(f"Wrote the inputs and expected outputs to {save_golden}")
         return
     console.show(summary, [save_golden] if save_golden else [], json)
     raise typer.Exit(0 if summary.met else 1)
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    return path.exists() and path.resolve().is_relative_to(folder.resolve())
 
 
 def explain(

@@ -27,6 +27,7 @@ from autotune.tensors import Array
 log = logging.getLogger(__name__)
 
 FINALISTS = 3
+OUT_OF_HOPE = "no other policy is likely to meet the budget"
 
 _PROBE_SHARE = 0.3  # of --timeout
 _FAILURES_TO_GIVE_UP = 3
@@ -100,7 +101,7 @@ class Tuner:
         if self.trials.left <= 0:
             return f"it reached the limit of {self.trials.most} builds"
         if self.beliefs.best() is None:
-            return "no other policy is likely to meet the budget"
+            return OUT_OF_HOPE
         return "no predicted gain exceeds timing noise"
 
     def _must_stop(self) -> bool:
