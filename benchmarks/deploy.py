@@ -1,10 +1,10 @@
 """Time the way from tuning to deployment, and check that each step agrees with the one before.
 
-    python benchmarks/deploy.py MODEL SAMPLES.npz OUT --max-err E --spoil WEIGHT [--one-job]
+    python benchmarks/deploy.py MODEL SAMPLES.npz OUT --max-err E --spoil WEIGHT
 
 It tunes, builds from the policy, verifies and loads the engine, and builds again with WEIGHT
 multiplied by four, which should miss the budget. OUT/fp32 gets a plain fp32 build, for
-check_engine.py to time. With --one-job it also tunes without parallel builds. OUT must be new.
+check_engine.py to time. OUT must be new.
 """
 
 from __future__ import annotations
@@ -56,7 +56,6 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--max-err", required=True)
     parser.add_argument("--spoil", required=True, metavar="WEIGHT")
-    parser.add_argument("--one-job", action="store_true")
     parser.add_argument("--backend", default="auto")
     given = parser.parse_args()
     model, out, budget = given.model, given.out, ("--max-err", given.max_err)
@@ -75,8 +74,6 @@ def main() -> None:
     autotune.Policy.uniform("fp32").save(out / "fp32.json")
     plain = "--policy", out / "fp32.json", "--max-err", "1e9"
     command("fp32", "build", model, *common, *plain, "-o", out / "fp32")
-    if given.one_job:
-        command("tune --jobs 1", model, *common, *budget, "--jobs", 1, "-o", out / "one-job")
 
 
 if __name__ == "__main__":
