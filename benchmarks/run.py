@@ -4,7 +4,7 @@
 
 MODELS is what export.py and peers.py wrote. A row is MODEL-BACKEND, such as minilm-tensorrt.
 The budgets of one row share a study, as they would for a user; `trials` counts new builds only.
-Once all rows are tuned, each row's winners and stock builds are timed in turn on the idle GPU.
+Once all rows are tuned, each row's winners and stock builds are timed in turn, alone on the GPU.
 """
 
 from __future__ import annotations
@@ -82,9 +82,8 @@ class Row:
             for cell in cells:
                 found = self._tune_cell(problem, seen, cell)
                 if found["met"]:
-                    found["fresh_error"] = session.run(stock.worst_error, self._ours(cell), fresh)[
-                        0
-                    ]
+                    error, _ = session.run(stock.worst_error, self._ours(cell), fresh)
+                    found["fresh_error"] = error
                 _write(self._tuned(cell), found)
 
     def time(self) -> None:
@@ -177,13 +176,11 @@ def main() -> None:
     parser.add_argument("--backend", choices=["simulate"], help="try the script without a GPU")
     arguments = parser.parse_args()
     rows = [Row(name, arguments) for name in arguments.rows]
+    failures = []
     with ProcessPoolExecutor(arguments.parallel) as pool:
-        tuning = [pool.submit(row.tune) for row in rows]
-    for row in rows:
-        row.time()
-    failures = [
-        f"{r.name}: {t.exception()!r}" for r, t in zip(rows, tuning, strict=True) if t.exception()
-    ]
+        for step in (Row.tune, Row.time):
+            running = {row.name: pool.submit(step, row) for row in rows}
+            failures += [f"{n}: {t.exception()!r}" for n, t in running.items() if t.exception()]
     sys.exit("\n".join(failures) or None)
 
 
