@@ -176,11 +176,11 @@ def main() -> None:
     parser.add_argument("--backend", choices=["simulate"], help="try the script without a GPU")
     arguments = parser.parse_args()
     rows = [Row(name, arguments) for name in arguments.rows]
-    failures = []
     with ProcessPoolExecutor(arguments.parallel) as pool:
-        for step in (Row.tune, Row.time):
-            running = {row.name: pool.submit(step, row) for row in rows}
-            failures += [f"{n}: {t.exception()!r}" for n, t in running.items() if t.exception()]
+        tuning = {row.name: pool.submit(row.tune) for row in rows}
+    for row in rows:  # one that loads its engines would disturb another's timing
+        row.time()
+    failures = [f"{name}: {t.exception()!r}" for name, t in tuning.items() if t.exception()]
     sys.exit("\n".join(failures) or None)
 
 

@@ -23,6 +23,7 @@ from autotune.search.space import CHOICES, Point, Space, as_array
 from autotune.search.time_model import TimeModel
 
 _MOST_LUCK = 1.15
+_FAR_LESS = 10.0
 
 
 class Beliefs:
@@ -86,6 +87,16 @@ class Beliefs:
             self._fit()
             self.errors.draw(0, rng)
             return bool(self.errors.excess(as_array([point]), point.options.tf32, rng)[0, 0] <= 0.3)
+
+    def is_outclassed(self, record: Record) -> bool:
+        """Whether some candidate without a fault rounds far less in every check."""
+        errors = self.errors
+
+        def rounding(each: Record) -> np.ndarray:
+            return errors.prior_rms(self.point(each), errors.tf32_means[each.policy.options.tf32])
+
+        right = (r for r in self.candidates() if not self.is_wrong(r))
+        return any((_FAR_LESS * rounding(r) < rounding(record)).all() for r in right)
 
     def propose(
         self, running: Sequence[Policy], is_new: Callable[[Point], bool], seed: int

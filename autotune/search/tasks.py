@@ -135,9 +135,12 @@ def screen(
 
 
 def time_in_turn(bench: Bench, engines: Sequence[Built]) -> list[Timing | None]:
-    """Take turns, so that a drifting clock or temperature affects every engine alike."""
+    """Take turns, so that a drifting clock or temperature affects every engine alike.
+
+    Rounds that stay uneven count only for an engine that has no others.
+    """
     sample = bench.problem.samples[0]
-    times: list[list[float]] = [[] for _ in engines]
+    rounds: list[list[list[float]]] = [[] for _ in engines]
     with ExitStack() as stack:
         runners = [stack.enter_context(bench.backend.load(e.engine, e.options)) for e in engines]
         with bench.gpu(alone=False):
@@ -145,9 +148,10 @@ def time_in_turn(bench: Bench, engines: Sequence[Built]) -> list[Timing | None]:
                 runner.run(sample)
         with bench.gpu(alone=True):
             for _ in range(_TIMING_ROUNDS if len(engines) > 1 else 2):
-                for runner, found in zip(runners, times, strict=True):
-                    found += _quiet_times(runner, sample)
-    return [Timing.of(found) for found in times]
+                for runner, found in zip(runners, rounds, strict=True):
+                    found.append(_quiet_times(runner, sample))
+    kept = (list(filter(_is_quiet, found)) or found for found in rounds)
+    return [Timing.of([time for times in found for time in times]) for found in kept]
 
 
 def confirm(bench: Bench, built: Built, runs: int, seconds: float) -> Confirmed:

@@ -263,6 +263,7 @@ class Tuner:
     def _suspect(self, last_resort: bool) -> Record | None:
         beliefs, checks = self.beliefs, self.problem.checks
         best, allowed = beliefs.best(), beliefs.allowed()
+        stuck = last_resort and best is None
         to_beat = 0.95 * (best.cost or 0) if best else math.inf
         fresh = [r for r in beliefs.candidates() if r.key not in self._repaired]
         fresh = [r for r in fresh if r.label not in ("barriers", "raised region")]
@@ -273,7 +274,7 @@ class Tuner:
                 and point.barriers == beliefs.barriers
                 and beliefs.is_wrong(record)
                 and all(allowed[g, c] for g, c in enumerate(point.choices))
-                and ((last_resort and best is None) or self._would_pass(record))
+                and ((stuck and not beliefs.is_outclassed(record)) or self._would_pass(record))
             ):
                 return record
         if last_resort and not beliefs.passing() and not self._repaired:

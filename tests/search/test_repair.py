@@ -124,6 +124,13 @@ def test_a_fault_in_every_block_gets_barriers_of_one_kind_within_few_builds(tune
     assert result.policy.barriers == tuple(f"matmul{i}_out" for i in range(6))
 
 
+def test_a_fault_is_not_bisected_where_far_more_accurate_candidates_miss_too(tune):
+    with pytest.raises(autotune.BudgetNotMet) as miss:
+        tune(max_err=1e-12, wrong=lambda built: built.is_fp16("matmul3"), precisions="fp16,fp32")
+    labels = {trial["label"] for trial in miss.value.result.to_dict()["history"]}
+    assert "fp16" in labels and not labels & {"barriers", "raised region"}
+
+
 def test_explain_does_not_take_a_full_disk_for_a_failed_cure(tmp_path, monkeypatch):
     def wrong(built):
         if len(built.outputs) > 1:

@@ -1,0 +1,33 @@
+"""Timing engines in turn while something else takes slices of the GPU. The times are injected."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from autotune.search.tasks import Built, time_in_turn
+
+QUIET, DISTURBED = [3.0] * 8, [3.0, 3.0, 3.4, 3.4, 3.4, 3.8, 3.8, 3.8]
+
+
+def timed(attempts, afterwards):
+    """The timing of an engine whose attempts give these times, beside a steady one."""
+    attempts = iter(attempts)
+    clocks = [lambda *_: next(attempts, afterwards), lambda *_: QUIET]
+    runners = [SimpleNamespace(run=lambda _: None, time=clock) for clock in clocks]
+    bench = SimpleNamespace(
+        problem=SimpleNamespace(samples=[{}]),
+        backend=SimpleNamespace(load=lambda runner, _: nullcontext(runner)),
+        gpu=lambda alone: nullcontext(),
+    )
+    return time_in_turn(bench, [Built(runner, None) for runner in runners])[0]
+
+
+def test_disturbed_rounds_are_left_out_even_if_they_are_the_most():
+    timing = timed([DISTURBED] * 20, afterwards=QUIET)
+    assert (timing.median, timing.spread) == (3.0, 0.0)
+
+
+def test_an_engine_that_is_never_steady_shows_its_spread():
+    timing = timed([], afterwards=DISTURBED)
+    assert (timing.median, timing.spread) == pytest.approx((3.4, 0.5), abs=0.01)
