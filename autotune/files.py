@@ -11,6 +11,11 @@ from pathlib import Path
 from autotune.errors import DiskError, InputError
 
 
+def lies_in(path: Path, folder: Path) -> bool:
+    """Links are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
 def read_text(path: Path, what: str) -> str:
     """Read UTF-8 or UTF-16, with or without a byte order mark, or else Windows-1252."""
     try:

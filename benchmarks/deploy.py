@@ -66,8 +66,7 @@ def main() -> None:
     print("| Step | Status | Seconds | Builds | Latency, ms | Errors |\n|" + "---|" * 6)
     command("tune", model, *common, *budget, "-o", out / "tuned")
     command("build", "build", model, *common, *policy, "-o", out / "release")
-    engine = json.loads((out / "release/result.json").read_text())["engine"]["file"]
-    command("verify", "verify", out / "release" / engine, "--model", model, *common, *budget)
+    command("verify", "verify", out / "release", "--model", model, *common, *budget)
     print(f"| load | | | | | {loaded_error(model, given.samples, out / 'release')} |", flush=True)
     other = spoiled(model, given.spoil, out / "spoiled.onnx")
     command("other weights", "build", other, *common, *policy, "-o", out / "spoiled", status=1)

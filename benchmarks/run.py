@@ -25,10 +25,11 @@ from inputs import batches
 from pydantic import TypeAdapter
 
 import autotune
+from autotune.api.loading import read_results
 from autotune.backends.base import Settings
 from autotune.budget import Budget
 from autotune.graph.load import load_model
-from autotune.policy import Options, Policy
+from autotune.policy import Options
 from autotune.search import tasks
 from autotune.search.prepare import prepare
 from autotune.search.problem import Problem
@@ -145,9 +146,8 @@ class Row:
         return STOCK_LIST.validate_python(json.loads((self.work / "stock.json").read_text()))
 
     def _ours(self, cell: str) -> tasks.Built:
-        folder = self.work / cell
-        engine = json.loads((folder / "result.json").read_text())["engine"]["file"]
-        return tasks.Built(folder / engine, Policy.load(folder / "policy.json").options)
+        summary, engine = read_results(self.work / cell)
+        return tasks.Built(self.work / cell / engine.file, summary.options)
 
     def _tuned(self, cell: str) -> Path:
         return self.work / f"{cell}.json"

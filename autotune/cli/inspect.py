@@ -15,6 +15,7 @@ from autotune.api.truth import Truth
 from autotune.cli import console
 from autotune.cli import options as o
 from autotune.errors import InputError
+from autotune.files import lies_in
 from autotune.report.explanation import print_explanation
 from autotune.report.page import Page
 
@@ -57,7 +58,7 @@ def verify(
     if engine is not None and outputs is not None:
         raise InputError("give an ENGINE to run or --outputs to judge, not both")
     for flag, path in {"--data": data, "--reference": reference, "--outputs": outputs}.items():
-        if save_golden and path and _lies_in(Path(path), save_golden):
+        if save_golden and path and Path(path).exists() and lies_in(Path(path), save_golden):
             raise InputError(f"--save-golden would overwrite {flag} {path}; use another folder")
     summary = None
     with console.progress():
@@ -79,10 +80,6 @@ def verify(
         return
     console.show(summary, [save_golden] if save_golden else [], json)
     raise typer.Exit(0 if summary.met else 1)
-
-
-def _lies_in(path: Path, folder: Path) -> bool:
-    return path.exists() and path.resolve().is_relative_to(folder.resolve())
 
 
 def explain(

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from autotune.errors import BackendError, InputError, some
-from autotune.files import sha256_of
+from autotune.files import lies_in, sha256_of
 from autotune.folder import cause, check_writable, sync
 from autotune.policy import digest
 from autotune.report.commands import RTX
@@ -34,7 +34,7 @@ def check_repository(repository: Path, name: str, inputs: Iterable[Path] = ()) -
     target = repository / model_name(name)
     _check_owner(target)
     for path in inputs:
-        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(target)):
+        if lies_in(path, target):
             raise InputError(f"writing the Triton model {target} would replace the input {path}")
 
 

@@ -49,7 +49,7 @@ class Costs:
         self.class_count = len(keys)
 
         outside = len(space.groups)
-        index = {la.node.name: i for i, g in enumerate(space.groups) for la in g.layers}
+        index = space.group_of
         edges = {
             (index.get(link.source, outside), index.get(link.target, outside), link.tensor)
             for link in links(space.layers)

@@ -35,10 +35,9 @@ def without_hotspots(
 
 def _by_group(space: Space, record: Record) -> dict[int, float]:
     """The time of the kernels that each group is in. The time model reads those of products."""
-    index = {layer.node.name: g for g, group in enumerate(space.groups) for layer in group.layers}
     times: defaultdict[int, float] = defaultdict(float)
     for layers, ms in record.kernels:
-        groups = sorted({index[name] for name in layers if name in index})
+        groups = sorted({space.group_of[name] for name in layers if name in space.group_of})
         for group in () if space.is_product[groups].any() else groups:
             times[group] += ms
     return times

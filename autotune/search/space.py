@@ -86,6 +86,7 @@ class Space:
     ) -> None:
         self.layers, self.constraints, self.backend = layers, constraints, backend
         self.groups = [_group(layers, names) for names in groups]
+        self.group_of = {la.node.name: i for i, g in enumerate(self.groups) for la in g.layers}
         self.base = base
         convolves = any(g.operator.startswith("Conv") for g in self.groups)
         self.alternatives = [each for each in alternatives if convolves or "layout" not in each]
