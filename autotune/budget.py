@@ -69,6 +69,11 @@ class Budget:
         return cls(limits, metric, tie_tol)
 
     @property
+    def by_largest(self) -> bool:
+        """Whether a single value decides the error."""
+        return self.metric_name in ("abs", "rel")
+
+    @property
     def metric_name(self) -> str:
         return self.metric if isinstance(self.metric, str) else "custom"
 

@@ -34,8 +34,8 @@ class Beliefs:
         costs = Costs(space, sensitivity)
         self.times = TimeModel(space, costs)
         self.errors = ErrorModel(space, costs, sensitivity, problem)
-        self.margin = Margin(problem, self.errors.smooth, margin)
-        if problem.budget.metric_name in ("abs", "rel") and margin != 0:
+        self.margin = Margin(problem, margin, self._tail)
+        if problem.budget.by_largest and margin != 0:
             self.errors.most_luck = math.log(_MOST_LUCK)
         self.overruled: dict[str, Record] = {}
         """Finalists that failed confirmation, with what it found."""
@@ -134,6 +134,9 @@ class Beliefs:
         """While builds keep the cores busy, BLAS threads spend minutes waiting for each other."""
         return cast(AbstractContextManager[object], self._threads.limit(limits=1, user_api="blas"))
 
+    def _tail(self, record: Record) -> np.ndarray:
+        return self.errors.tail(self.point(record))
+
     def _worse(self, record: Record) -> Record:
         return self.overruled.get(record.key, record)
 
@@ -150,7 +153,8 @@ class Beliefs:
 
     def _fit(self) -> None:
         margin = self.margin
-        state = len(self.trials), len(self.overruled), len(margin.held_out), margin.ceiling
+        counts = len(self.trials), len(self.overruled), len(margin.held_out)
+        state = counts, margin.ceiling, margin.peer
         if state != self._fitted:
             self._fitted = state
             ran = [(p, r) for p, r in self.trials if r.failure is None]

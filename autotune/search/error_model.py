@@ -1,7 +1,8 @@
 """Predicting error: the probes' variances, rescaled by what real builds show.
 
-The root mean square is modelled, because it is steady. How it turns into the user's metric, and
-so into a pass or a miss, is then learned for each check.
+The root mean square is modelled, because it is steady. Where the largest error decides, each
+group's variance is then weighted by its part in that. How the result turns into the user's metric,
+and so into a pass or a miss, is learned for each check.
 """
 
 from __future__ import annotations
@@ -35,10 +36,9 @@ class ErrorModel:
         self.tf32_means: dict[bool, bool] = {False: False, True: True}
         self.most_luck = math.inf
         """How far, as a logarithm, a pass may owe itself to a lucky largest error."""
-        self.smooth = np.array(
-            [not c.exact and c.output not in problem.follow_picks for c in problem.checks]
-        )
+        self.smooth = problem.smooth
         self._variances = {tf32: _variances(space, found, tf32) for tf32 in (False, True)}
+        self._emphasis = found.emphasis()
         self.usable = np.asarray(np.isfinite(self._variances[True]).all(axis=(2, 3)))
         """By group and choice: it neither overflows nor gives a NaN."""
         self._regression = Regression()
@@ -52,13 +52,20 @@ class ErrorModel:
 
     def prior_rms(self, point: Point, tf32: bool) -> Array:
         """By check, from the probes alone."""
-        rows = self._variances[tf32][np.arange(len(point.choices)), list(point.choices)]
-        return np.asarray(np.sqrt(rows.sum(axis=(0, 1))))
+        return np.asarray(np.sqrt(self._prior(point, tf32).sum(axis=(0, 1))))
+
+    def tail(self, point: Point) -> Array:
+        """By check, a factor on its RMS: below one if it spares the groups of the largest error."""
+        by_group = self._prior(point, self.tf32_means[point.options.tf32]).sum(axis=1)
+        by_group = np.where(np.isfinite(by_group), by_group, 0)
+        total = by_group.sum(axis=0)
+        weighted = (by_group * self._emphasis).sum(axis=0)
+        return np.asarray(np.sqrt(np.divide(weighted, total, np.ones_like(total), where=total > 0)))
 
     def prior_parts(self, point: Point, tf32: bool) -> Array:
-        """The variances that the policy's own roundings add, by group, part and check."""
-        rows = self._variances[tf32][np.arange(len(point.choices)), list(point.choices)]
-        return np.asarray(rows[:, : _PARTS.index("floor")])
+        """The weighted variances that the policy's own roundings add, by group, part and check."""
+        own = self._prior(point, tf32)[:, : _PARTS.index("floor")]
+        return np.asarray(own * self._emphasis[:, None])
 
     def fit(
         self, trials: Sequence[tuple[Point, Record]], strain: Callable[[Record], Array]
@@ -68,9 +75,9 @@ class ErrorModel:
         trials = [(p, r) for p, r in trials if np.isfinite(self.prior_rms(p, True)).all()]
         used = np.array([strain(r) for _, r in trials]).reshape(-1, len(checks))
         self._checks = np.argsort(-np.minimum(used, 1e6).sum(axis=0))[:_MOST_CHECKS].tolist()
-        amounts = [self._amounts(as_array([p]), p.options.tf32)[0] for p, _ in trials]
         observations = []
-        for (_, record), amount in zip(trials, amounts, strict=True):
+        for point, record in trials:
+            amount = self._amounts(as_array([point]), self._finite(point.options.tf32))[0]
             for column, c in enumerate(self._checks):
                 rms = record.rms[checks[c].label]
                 if self.smooth[c] and rms and amount[..., column].any():
@@ -82,6 +89,7 @@ class ErrorModel:
                     )
         self._regression.fit(observations)
         scales = multipliers(self._regression.draw(0, np.random.default_rng(0)), self._table)[0]
+        amounts = (self._amounts(as_array([p]), self._weighted(p.options.tf32)) for p, _ in trials)
         fitted = np.array([scales @ a.reshape(len(scales), -1) for a in amounts])
         levels = 0.5 * np.log(fitted.reshape(-1, len(self._checks)) + 1e-300)
         self._lines = [
@@ -98,7 +106,7 @@ class ErrorModel:
 
     def excess(self, choices: Array, tf32: bool, rng: np.random.Generator) -> Array:
         """By candidate and draw, the log of how far the worst check is over the aim."""
-        amounts = self._amounts(choices, tf32)
+        amounts = self._amounts(choices, self._weighted(tf32))
         flat = self._scales.reshape(len(self._scales), -1)
         worst = np.full((len(choices), len(flat)), -np.inf)
         for column, (_, _, scatter) in enumerate(self._lines):
@@ -113,16 +121,23 @@ class ErrorModel:
     def terms(self, tf32: bool) -> Array:
         """By group and choice, the share of the allowed variance that it takes."""
         scales = self._scales[0][self._rows[:, None] + np.arange(len(CHOICES))]
-        variances = np.einsum("gkpc,gkp->gkc", self._finite(tf32), scales)
+        variances = np.einsum("gkpc,gkp->gkc", self._weighted(tf32), scales)
         return np.asarray(variances @ np.exp(np.clip(-2 * self._offsets[0], -600, 600)))
+
+    def _prior(self, point: Point, tf32: bool) -> Array:
+        """By group, part and check."""
+        return np.asarray(self._variances[tf32][np.arange(len(point.choices)), list(point.choices)])
+
+    def _weighted(self, tf32: bool) -> Array:
+        return np.asarray(self._finite(tf32) * self._emphasis[:, None, None, self._checks])
 
     def _finite(self, tf32: bool) -> Array:
         variances = self._variances[self.tf32_means[tf32]][..., self._checks]
         return np.where(np.isfinite(variances), variances, 0)
 
-    def _amounts(self, choices: Array, tf32: bool) -> Array:
+    def _amounts(self, choices: Array, variances: Array) -> Array:
         """By candidate, class and choice, part, and check."""
-        variances, groups = self._finite(tf32), np.arange(choices.shape[1])
+        groups = np.arange(choices.shape[1])
         amounts = np.empty((len(choices), self._size, *variances.shape[2:]))
         for part, column in np.ndindex(*variances.shape[2:]):
             chosen = variances[groups, choices, part, column]

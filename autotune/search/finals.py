@@ -107,9 +107,10 @@ class Finals:
             untried = [r for r in self._finalists() if r.key not in beliefs.margin.held_out]
             if not untried:
                 return
-            leader = beliefs.best()
+            leader, had_peer = beliefs.best(), beliefs.margin.peer is not None
             self._screen(untried)
-            if retries and leader and not beliefs.margin.is_met(leader):
+            settled_for_less = beliefs.margin.peer is not None and not had_peer
+            if retries and leader and (settled_for_less or not beliefs.margin.is_met(leader)):
                 retries -= 1
                 self.tuner.search()
 

@@ -4,13 +4,15 @@ A largest error is partly luck, and a search that trusted it would select for lu
 a candidate is judged halfway between its own error and what engines with its RMS error usually
 have. The further the largest error stands out from the RMS, the fewer values it rests on, the less
 it carries over to other inputs, and the lower the aim.
+
+An RMS error here is weighted towards the groups that cause the largest error; see `tail`.
 """
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -33,15 +35,18 @@ def default_aim(crest: float) -> float:
 
 class Margin:
     """A margin that the user gives is taken literally. The default spares the fastest stock policy
-    within the budget, which nothing picked for a lucky error, and whatever is as accurate.
+    within the budget, which nothing picked for a lucky error. It spares whatever is as accurate
+    too, if that policy has the margin itself, or else as a last resort.
 
     Arrays here are by check.
     """
 
-    def __init__(self, problem: Problem, smooth: Array, asked: float | None) -> None:
-        self._checks, self._asked = problem.checks, asked
+    def __init__(
+        self, problem: Problem, asked: float | None, tail: Callable[[Record], Array]
+    ) -> None:
+        self._checks, self._asked, self._tail = problem.checks, asked, tail
         metric = problem.budget.metric_name
-        self._by_largest = smooth & (asked is None and metric in ("abs", "rel"))
+        self._by_largest = problem.smooth & (asked is None and problem.budget.by_largest)
         self._units = np.ones(len(self._checks))
         for c in np.flatnonzero(self._by_largest) if metric == "rel" else ():
             check = self._checks[c]
@@ -53,9 +58,12 @@ class Margin:
         """A limit on the share of the budget, lowered when a finalist misses in confirmation."""
         self.held_out: dict[str, Record] = {}
         """What the held-out samples showed of the candidates that were tried on them."""
+        self.last_resort = False
+        """The search for a candidate with the full margin is over."""
         self._uses = self._rms = np.zeros((0, len(self._checks)))
         self._hardness = np.ones(len(self._checks))
-        self._stock: Record | None = None
+        self.peer: Record | None = None
+        """A stock policy whose accuracy is enough."""
 
     @property
     def long_tailed(self) -> Array:
@@ -69,14 +77,14 @@ class Margin:
             if ratios := self._ratios(c, 0, math.inf):
                 crest = statistics.median(ratios) * self._checks[c].limit * self._units[c]
                 self.aims[c] = default_aim(crest)
-        stock = [r for r in candidates if r.label in STOCK and self.uses(r).max() <= 1]
-        if self._asked is None:
-            self._stock = min(stock, key=lambda record: record.cost or 0, default=None)
         tried = [r for r in candidates if r.key in self.held_out]
         with np.errstate(divide="ignore", invalid="ignore"):
             rises = [np.log(self.expected(r) / self.expected(r, searched=True)) for r in tried]
         if rises:
             self._hardness = np.exp(np.nan_to_num(rises, posinf=0, neginf=0).mean(axis=0))
+        self.peer = None
+        if self._asked is None:
+            self.peer = self._peer_among(candidates)
 
     def uses(self, record: Record) -> Array:
         """The shares of the budget that it took, on every sample that it has met."""
@@ -98,12 +106,12 @@ class Margin:
         uses = self.uses(record)
         hardness = 1 if record.key in self.held_out else self._hardness
         strain = self.expected(record) * hardness / self.aims
-        if self._stock is not None:
+        if self.peer is not None:
             own = np.where(self._by_largest, self._rms_of(record), record.shares(self._checks))
             stock = np.where(
                 self._by_largest,
-                _AS_ACCURATE * self._rms_of(self._stock),
-                self._stock.shares(self._checks),
+                _AS_ACCURATE * self._rms_of(self.peer),
+                self.peer.shares(self._checks),
             )
             with np.errstate(divide="ignore", invalid="ignore"):
                 strain = np.fmin(strain, own / stock)
@@ -115,9 +123,17 @@ class Margin:
             return bool(self.uses(record).max() <= 1)
         return bool(self.strain(record).max() <= 1)
 
+    def _peer_among(self, candidates: Sequence[Record]) -> Record | None:
+        passing = [r for r in candidates if r.label in STOCK and self.uses(r).max() <= 1]
+        stock = min(passing, key=lambda record: record.cost or 0, default=None)
+        if stock is None or self.strain(stock).max() <= 1:
+            return stock
+        faster = (r for r in candidates if (r.cost or 0) * r.handicap < (stock.cost or 0))
+        return stock if self.last_resort and not any(map(self.is_met, faster)) else None
+
     def _rms_of(self, record: Record) -> Array:
         values = (record.rms.get(check.label) for check in self._checks)
-        return np.array([math.inf if value is None else value for value in values])
+        return self._tail(record) * [math.inf if value is None else value for value in values]
 
     def _ratios(self, c: int, low: float, high: float) -> list[float]:
         """Share of the budget over RMS, for the candidates whose RMS is between two bounds."""

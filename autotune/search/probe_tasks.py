@@ -18,7 +18,7 @@ from autotune.graph.selections import with_given_picks
 from autotune.graph.survey import survey
 from autotune.policy import Policy
 from autotune.search.bench import Bench
-from autotune.search.rows import Row
+from autotune.search.rows import Row, RowErrors
 from autotune.tensors import Array, Shape, Tensors, is_float
 
 
@@ -50,8 +50,8 @@ def watch(bench: Bench, index: int) -> tuple[dict[str, Shape], dict[str, float]]
     return survey(bench.problem.layers, [bench.problem.samples[index]], bench.threads)
 
 
-def row_errors(bench: Bench, index: int) -> Array | None:
-    """The squared error under TF32, by output and row. None unless every output has the rows."""
+def row_errors(bench: Bench, index: int) -> RowErrors | None:
+    """Under TF32. None unless every output has the rows."""
     problem = bench.problem
     sample, expected = problem.samples[index], problem.expected[index]
     batch = len(sample[problem.batched_inputs[0]])
@@ -65,19 +65,28 @@ def row_errors(bench: Bench, index: int) -> Array | None:
         for name, array in floats.items()
     ):
         return None
-    gaps = (difference(array, expected[name]) for name, array in floats.items())
-    return np.array([np.square(g, dtype=np.float64).reshape(batch, -1).sum(axis=1) for g in gaps])
+    gaps = [difference(array, expected[name]).reshape(batch, -1) for name, array in floats.items()]
+    return RowErrors(
+        np.array([np.square(gap, dtype=np.float64).sum(axis=1) for gap in gaps]),
+        np.array([gap.max(axis=1, initial=0) for gap in gaps]),
+    )
 
 
-def probe(bench: Bench, roundings: Mapping[str, Rounding], rows: Sequence[Row]) -> list[float]:
-    """The mean squared error that `roundings` cause in each check."""
+def probe(bench: Bench, roundings: Mapping[str, Rounding], rows: Sequence[Row]) -> Array:
+    """By check, the mean squared error that `roundings` cause, and the largest squared error.
+
+    The second is zero for a check that does not go by its largest error.
+    """
     problem, base = bench.problem, _baseline(bench, rows)
     try:
         model = with_roundings(base.layers, roundings)
         found = CpuModel(model, problem.scores, base.weights, threads=bench.threads)(base.inputs)
     except Exception:  # the rounding broke something, such as a computed size
-        return [math.inf] * len(problem.checks)
-    return _variances(bench, base.weighted(found), base.outputs)
+        return np.full((2, len(problem.checks)), math.inf)
+    readings = compare(problem.checks, "abs", found, base.outputs)
+    largest = [readings[check.label].error for check in problem.checks]
+    peaks = np.square(np.where(problem.smooth & problem.budget.by_largest, largest, 0))
+    return np.array([_variances(bench, base.weighted(found), base.outputs), peaks])
 
 
 def noise_floor(bench: Bench, rows: Sequence[Row]) -> tuple[list[float], dict[str, float]]:

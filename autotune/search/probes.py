@@ -22,7 +22,8 @@ from autotune.graph.weights import FP16, limits
 from autotune.search import probe_tasks
 from autotune.search.pool import Task
 from autotune.search.problem import Problem
-from autotune.search.rows import Row, draw_rows
+from autotune.search.records import finite
+from autotune.search.rows import Row, RowErrors, draw_rows
 from autotune.search.sensitivity import SOURCES, GroupProbe, Sensitivity, Source
 from autotune.search.session import Session, cores
 from autotune.tensors import Array, Shape, shapes_of
@@ -70,7 +71,7 @@ class _Prober:
         }
         self.shapes.update({n: weight.shape for n, weight in self.layers.model.weights.items()})
         self.rows: list[Row] = []
-        self._row_errors: dict[int, Array | None] = {}
+        self._row_errors: dict[int, RowErrors | None] = {}
 
     def probe(self, groups: list[list[str]]) -> Sensitivity:
         self._survey()
@@ -149,9 +150,10 @@ class _Prober:
         if batched := self.problem.batched_inputs:
             batch = max(len(self.problem.samples[0][batched[0]]), 1)
             affordable = allowed * batch / (work * min(max(wanted, 1), _MOST_PROBES))
-            count = int(min(max(_SHARE_FOR_ROWS * affordable, 1), batch))
-            self.rows = draw_rows(list(self._row_errors), list(self._row_errors.values()), count)
-            work *= count / batch
+            count = int(min(_SHARE_FOR_ROWS * affordable, batch))
+            hardest = min(max(count, 1), batch - count) if self.problem.budget.by_largest else 0
+            self.rows = draw_rows(self._row_errors, count, hardest)
+            work *= len(self.rows) / batch
         work += _WORK_PER_NODE * len(self.layers.by_name)
         return int(min(max(allowed / work, _FEWEST_PROBES), _MOST_PROBES))
 
@@ -201,10 +203,10 @@ class _Prober:
                 told = self.session.seconds
                 log.info("Ran %d of about %d probes", spent, max(spent, min(count, len(items))))
             for block, task in zip(fresh, tasks, strict=True):
-                blocks.append((block, np.array(task.value)))
-                each = [v / len(block) if math.isfinite(v) else None for v in task.value]
+                blocks.append((block, task.value))
+                variance, peak = (list(map(finite, v)) for v in (task.value / len(block)).tolist())
                 for item in block:
-                    item.group.variance[item.source] = each
+                    item.group.variance[item.source], item.group.peak[item.source] = variance, peak
             totals = sum(np.where(np.isfinite(v), v, 0) for _, v in blocks) + 1e-300
             blocks.sort(key=lambda pair: (len(pair[0]) > 1, (pair[1] / totals).max()))
             fresh = []

@@ -16,7 +16,7 @@ from autotune.graph.selections import Selection
 from autotune.policy import ShapeRange
 from autotune.search.ties import Matched, Ties
 from autotune.summary import Data
-from autotune.tensors import Tensors
+from autotune.tensors import Array, Tensors
 
 
 @dataclass
@@ -49,6 +49,12 @@ class Problem:
     def follow_picks(self) -> set[str]:
         """The outputs whose values depend on what a selection picks."""
         return {name for selection in self.selections for name in selection.affects}
+
+    @property
+    def smooth(self) -> Array:
+        """By check, whether its error moves by degrees."""
+        picked = self.follow_picks
+        return np.array([not c.exact and c.output not in picked for c in self.checks], bool)
 
     @property
     def scores(self) -> list[str]:

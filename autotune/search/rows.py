@@ -1,17 +1,19 @@
 """Choosing the few rows of a batch on which layers are probed.
 
 In a transformer a few rows can hold most of the error, and owe it to other layers than the rest
-do. So rows are drawn in proportion to their error, and weighted to stand for all.
+do. So rows are drawn in proportion to their error, and weighted to stand for all. The largest
+error may be in a row that adds little to the total, so such rows can be asked for as well.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from autotune.tensors import Array
+
+_STANDS_OUT = 2.5  # times the largest error of the median row
 
 
 @dataclass(frozen=True)
@@ -22,27 +24,49 @@ class Row:
     """A factor on its squared error, so that the mean over the chosen rows is that over all."""
 
 
-def _first_rows(count: int) -> list[Row]:
-    return [Row(0, index) for index in range(count)]
+@dataclass(frozen=True)
+class RowErrors:
+    """By output and row."""
+
+    squares: Array
+    largest: Array
 
 
-def draw_rows(samples: Sequence[int], errors: Sequence[Array | None], count: int) -> list[Row]:
-    """`errors` holds, for each of `samples`, the squared error by output and row."""
-    known = [each for each in errors if each is not None]
-    if not known or len(known) < len(samples):
-        return _first_rows(count)
-    table = np.hstack(known)
+def draw_rows(errors: dict[int, RowErrors | None], count: int, hardest: int = 0) -> list[Row]:
+    """`errors` is by sample. Up to `hardest` rows are added, or where no row is drawn, one stands
+    for all."""
+    first_rows = [Row(0, index) for index in range(max(count, 1))]
+    known = [each for each in errors.values() if each is not None]
+    if not known or len(known) < len(errors):
+        return first_rows
+    table = np.hstack([each.squares for each in known])
     totals = table.sum(axis=1, keepdims=True)
     if not np.isfinite(totals).all() or not totals.any():
-        return _first_rows(count)
+        return first_rows
     odds = (table / np.where(totals > 0, totals, 1)).sum(axis=0)
     odds /= odds.sum()
-    order = np.argsort(odds, kind="stable")
-    drawn = order[np.searchsorted(odds[order].cumsum(), (np.arange(count) + 0.5) / count)]
-    picks, repeats = np.unique(drawn, return_counts=True)
-    weights = repeats / count * len(picks) / (odds[picks] * len(odds))
-    batch = known[0].shape[1]
+
+    hard = _standing_out(np.hstack([each.largest for each in known]))[:hardest]
+    shares = np.zeros(len(odds))  # of all the error, that each row stands for
+    shares[hard] = odds[hard]
+    rest = odds - shares
+    if (count or not len(hard)) and rest.any():
+        count = max(count, 1)
+        order = np.argsort(rest, kind="stable")
+        steps = (np.arange(count) + 0.5) / count * rest.sum()
+        np.add.at(shares, order[np.searchsorted(rest[order].cumsum(), steps)], rest.sum() / count)
+    picks = np.flatnonzero(shares)
+    weights = shares[picks] / shares.sum() * len(picks) / (odds[picks] * len(odds))
+    samples, batch = list(errors), known[0].squares.shape[1]
     return [
         Row(samples[pick // batch], pick % batch, weight)
         for pick, weight in zip(picks.tolist(), weights.tolist(), strict=True)
     ]
+
+
+def _standing_out(largest: Array) -> Array:
+    """The rows whose largest error is far above the usual in some output, hardest first."""
+    usual = np.median(largest, axis=1, keepdims=True)
+    ratios = (largest / np.where(usual > 0, usual, np.inf)).max(axis=0)
+    order = np.argsort(-ratios, kind="stable")
+    return np.asarray(order[ratios[order] > _STANDS_OUT])

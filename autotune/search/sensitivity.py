@@ -15,11 +15,15 @@ Source = Literal["input", "weights", "output"]
 
 SOURCES: tuple[Source, ...] = ("input", "weights", "output")
 
+_NEIGHBOURS = 3  # groups on each side, in graph order
+
 
 class GroupProbe(BaseModel):
     layers: list[str]
     variance: dict[Source, list[float | None]] = {}
     """What rounding to 11 bits adds to each check's mean squared error. Null is not finite."""
+    peak: dict[Source, list[float | None]] = {}
+    """The square of the largest error that it causes, in the checks that go by that."""
     out_of_range: dict[Source, Literal["overflow", "underflow"]] = {}
 
 
@@ -37,20 +41,39 @@ class Sensitivity(BaseModel):
 
     def variances(self) -> Array:
         """By group, source and check."""
-        table = np.zeros((len(self.groups), len(SOURCES), len(self.floor)))
-        for g, probe in enumerate(self.groups):
-            for source, values in probe.variance.items():
-                table[g, SOURCES.index(source)] = [math.inf if v is None else v for v in values]
-        return table
+        return self._table([probe.variance for probe in self.groups])
+
+    def emphasis(self) -> Array:
+        """By group and check, a factor on its variance that gives its part in the largest error.
+
+        A few values may magnify the error of all the layers before some point, and add little to
+        the mean. A probe is one draw of their error, so it is pooled with its neighbours'.
+        """
+        both = np.array([self._table([probe.peak for probe in self.groups]), self.variances()])
+        own = np.where(np.isfinite(both).all(axis=0), both, 0).sum(axis=2)
+        near = np.zeros_like(own)
+        for g in range(len(self.groups)):
+            near[:, g] = own[:, max(g - _NEIGHBOURS, 0) : g + _NEIGHBOURS + 1].sum(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = (own[0] / own[1] + near[0] / near[1]) / 2
+            ratios /= np.nansum(ratios * own[1], axis=0) / own[1].sum(axis=0)
+        return np.where(ratios > 0, ratios, 1.0)
 
     def shares(self) -> Array:
-        """Each group's share of fp16's error variance, in the check where that share is largest.
+        """Each group's share of fp16's weighted variance, in the check where it is largest.
 
         Groups that give a NaN or leave fp16's range share all of it.
         """
-        total = self.variances().sum(axis=1)
+        total = self.variances().sum(axis=1) * self.emphasis()
         fatal = np.isinf(total).any(axis=1)
         fatal |= np.array(["overflow" in g.out_of_range.values() for g in self.groups], bool)
         total[fatal] = 0
         shares = (total / np.maximum(total.sum(axis=0), 1e-300)).max(axis=1, initial=0)
         return np.where(fatal, 1.0, shares)
+
+    def _table(self, by_group: list[dict[Source, list[float | None]]]) -> Array:
+        table = np.zeros((len(self.groups), len(SOURCES), len(self.floor)))
+        for g, by_source in enumerate(by_group):
+            for source, values in by_source.items():
+                table[g, SOURCES.index(source)] = [math.inf if v is None else v for v in values]
+        return table

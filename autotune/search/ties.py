@@ -146,7 +146,7 @@ class Ties:
             for check in self._checks
             if check.output in selection.carriers and not check.exact
         ]
-        absolute = self._budget.metric in ("abs", "rel")
+        absolute = self._budget.by_largest
         return max(2 * min(limits, default=0.0) * absolute, self._budget.tie_tol or 0.0)
 
     def _absolute(self, check: Check, expected: Tensors) -> float:

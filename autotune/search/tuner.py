@@ -82,7 +82,18 @@ class Tuner:
             self._poll()
 
     def search(self) -> None:
+        """For the full margin first. Failing that, for the accuracy of a stock policy."""
+        margin = self.beliefs.margin
+        margin.last_resort = False
+        self._build_candidates()
+        had_peer, margin.last_resort = margin.peer is not None, True
+        self._absorb()
+        if margin.peer is not None and not had_peer:
+            self._build_candidates()
+
+    def _build_candidates(self) -> None:
         self.stopped = ""
+        self._absorb()
         while not self._must_stop():
             while self.session.pool.has_room and self.trials.left > 0 and (step := self._next()):
                 self.trials.start(*step)

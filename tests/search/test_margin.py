@@ -16,10 +16,13 @@ def trial(error, rms, label="mix", cost=1.0):
     return Record(label=label, policy=policy, errors={"y": error}, rms={"y": rms}, cost=cost)
 
 
-def margin_over(trials, asked=None, held_out=()):
-    problem = SimpleNamespace(checks=(Check("y", "y", 1.0),), budget=Budget.parse(1.0))
-    margin = Margin(problem, np.array([True]), asked)
+def margin_over(trials, asked=None, held_out=(), tails=None, last_resort=True):
+    checks = (Check("y", "y", 1.0),)
+    problem = SimpleNamespace(checks=checks, budget=Budget.parse(1.0), smooth=np.array([True]))
+    tails = tails or {}
+    margin = Margin(problem, asked, lambda r: np.array([tails.get(r.key, 1.0)]))
     margin.held_out = {record.key: found for record, found in held_out}
+    margin.last_resort = last_resort
     margin.update(trials)
     return margin
 
@@ -47,6 +50,24 @@ def test_whatever_is_as_accurate_as_a_passing_stock_policy_needs_no_margin():
     assert [margin.is_met(each) for each in (stock, alike, lucky)] == [True, True, False]
     margin = margin_over([stock, alike], held_out=[(alike, trial(1.01, 0.1))])
     assert not margin.is_met(alike)
+
+
+def test_a_stock_policy_without_margin_sets_the_bar_only_as_a_last_resort():
+    stock, alike = trial(0.9, 0.1, "fp32", 3), trial(0.95, 0.1)
+    assert not margin_over([stock, alike], last_resort=False).is_met(alike)
+    assert not margin_over([stock, alike, trial(0.3, 0.03, cost=2.5)]).is_met(alike)
+    assert margin_over([stock, alike, trial(0.3, 0.03, cost=3.5)]).is_met(alike)
+
+
+def test_a_stock_policy_with_the_margin_sets_the_bar_at_once():
+    stock, alike = trial(0.55, 0.1, "fp32", 3), trial(0.95, 0.1)
+    assert margin_over([stock, alike], last_resort=False).is_met(alike)
+
+
+def test_a_low_rms_is_no_excuse_for_rounding_the_groups_of_the_largest_error():
+    stock, heedless = trial(0.9, 0.1, "fp32", 3), trial(0.85, 0.1)
+    assert margin_over([stock, heedless]).is_met(heedless)
+    assert not margin_over([stock, heedless], tails={heedless.key: 2.0}).is_met(heedless)
 
 
 def test_harder_held_out_samples_count_against_the_untried_too():

@@ -6,22 +6,32 @@ import pytest
 
 from autotune.api.explaining import explain
 from autotune.search import probes
-from autotune.search.rows import Row, draw_rows
+from autotune.search.rows import Row, RowErrors, draw_rows
 
 
-@pytest.mark.parametrize("count", [1, 2, 5, 32])
-def test_the_weighted_rows_have_the_mean_error_of_all(count):
+@pytest.mark.parametrize("hardest", [0, 1, 3])
+@pytest.mark.parametrize("count", [0, 1, 2, 5, 32])
+def test_the_weighted_rows_have_the_mean_error_of_all(count, hardest):
     errors = np.random.default_rng(0).pareto(1.0, (3, 1, 32))
-    rows = draw_rows([0, 2, 3], list(errors), count)
-    by_sample = dict(zip([0, 2, 3], errors[:, 0], strict=True))
-    chosen = [by_sample[row.sample][row.index] * row.weight for row in rows]
-    assert len(rows) <= count
+    by_sample = {s: RowErrors(e, np.sqrt(e)) for s, e in zip([0, 2, 3], errors, strict=True)}
+    rows = draw_rows(by_sample, count, hardest)
+    chosen = [by_sample[row.sample].squares[0, row.index] * row.weight for row in rows]
+    assert 1 <= len(rows) <= max(count + hardest, 1)
     assert np.mean(chosen) == pytest.approx(errors.mean())
 
 
-@pytest.mark.parametrize("errors", [[], [None], [np.zeros((1, 4))], [np.full((1, 4), np.nan)]])
-def test_without_errors_to_go_by_the_first_rows_are_taken(errors):
-    assert draw_rows(range(len(errors)), errors, 2) == [Row(0, 0), Row(0, 1)]
+def test_only_rows_whose_largest_error_stands_out_are_added():
+    squares, largest = np.ones((1, 16)), np.ones((1, 16))
+    largest[0, [2, 5, 13]] = 1.5, 4, 9
+    errors = {0: RowErrors(squares, largest)}
+    assert [row.index for row in draw_rows(errors, 0, 1)] == [13]
+    assert [row.index for row in draw_rows(errors, 0, 4)] == [5, 13]
+
+
+@pytest.mark.parametrize("values", [[], [None], [np.zeros((1, 4))], [np.full((1, 4), np.nan)]])
+def test_without_errors_to_go_by_the_first_rows_are_taken(values):
+    errors = dict(enumerate(None if v is None else RowErrors(v, v) for v in values))
+    assert draw_rows(errors, 2, 2) == [Row(0, 0), Row(0, 1)]
 
 
 def test_a_layer_that_only_one_rare_row_suffers_from_is_found(monkeypatch):
