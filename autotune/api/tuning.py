@@ -36,8 +36,6 @@ from autotune.search.storage import is_url
 from autotune.search.study import Study
 from autotune.search.tuner import Effort, Tuner
 
-_THIN = 1.25  # times the aim
-
 
 def tune(
     model: ModelSource,
@@ -142,7 +140,7 @@ def _warn_of_a_thin_margin(tuner: Tuner, confirmed: Record) -> None:
     margin, checks = tuner.beliefs.margin, tuner.problem.checks
     trial = tuner.trials.record_of(confirmed.policy) or confirmed
     used = confirmed.used(checks)
-    if (margin.long_tailed & (margin.expected(trial) > _THIN * margin.aims)).any():
+    if margin.is_thin_for_its_tail(trial):
         tuner.session.warn(
             f"the winner uses {used:.0%} of the budget, and this model's largest error rests on a "
             "few values, so other inputs may well exceed it; a steadier --metric or a larger "

@@ -26,6 +26,7 @@ _AIM_OF_OTHER_METRICS = 0.6
 _LOWEST_AIM, _HIGHEST_AIM = 0.3, 0.7
 _SHORT_TAIL = 7.0  # the largest of many normal errors, over their RMS
 _AS_ACCURATE = 1.1  # times a stock policy's RMS
+_THIN = 1.25  # times the aim
 
 
 def default_aim(crest: float) -> float:
@@ -51,9 +52,7 @@ class Margin:
         for c in np.flatnonzero(self._by_largest) if metric == "rel" else ():
             check = self._checks[c]
             self._units[c] = scale_of(select(check, problem.expected[0][check.output]))
-        self.aims = np.full(
-            len(self._checks), _AIM_OF_OTHER_METRICS if asked is None else 1 - asked
-        )
+        self._crests: dict[int, float] = {}
         self.ceiling = 1.0
         """A limit on the share of the budget, lowered when a finalist misses in confirmation."""
         self.held_out: dict[str, Record] = {}
@@ -65,18 +64,13 @@ class Margin:
         self.peer: Record | None = None
         """A stock policy whose accuracy is enough."""
 
-    @property
-    def long_tailed(self) -> Array:
-        return np.asarray(self._by_largest & (self.aims < 0.5))
-
     def update(self, candidates: Sequence[Record]) -> None:
         shape = len(candidates), len(self._checks)
         self._uses = np.array([r.shares(self._checks) for r in candidates]).reshape(shape)
         self._rms = np.array([self._rms_of(r) for r in candidates]).reshape(shape)
         for c in np.flatnonzero(self._by_largest).tolist():
             if ratios := self._ratios(c, 0, math.inf):
-                crest = statistics.median(ratios) * self._checks[c].limit * self._units[c]
-                self.aims[c] = default_aim(crest)
+                self._crests[c] = statistics.median(ratios) * self._checks[c].limit * self._units[c]
         tried = [r for r in candidates if r.key in self.held_out]
         with np.errstate(divide="ignore", invalid="ignore"):
             rises = [np.log(self.expected(r) / self.expected(r, searched=True)) for r in tried]
@@ -85,6 +79,20 @@ class Margin:
         self.peer = None
         if self._asked is None:
             self.peer = self._peer_among(candidates)
+
+    def aims(self, record: Record) -> Array:
+        """The shares of the budget that it may be expected to take."""
+        flat = _AIM_OF_OTHER_METRICS if self._asked is None else 1 - self._asked
+        aims, tail = np.full(len(self._checks), flat), self._tail(record)
+        for c, crest in self._crests.items():
+            aims[c] = default_aim(crest * tail[c])
+        return aims
+
+    def is_thin_for_its_tail(self, record: Record) -> bool:
+        aims = self.aims(record)
+        return bool(
+            (self._by_largest & (aims < 0.5) & (self.expected(record) > _THIN * aims)).any()
+        )
 
     def uses(self, record: Record) -> Array:
         """The shares of the budget that it took, on every sample that it has met."""
@@ -105,7 +113,7 @@ class Margin:
         """One or less in every check meets the aim."""
         uses = self.uses(record)
         hardness = 1 if record.key in self.held_out else self._hardness
-        strain = self.expected(record) * hardness / self.aims
+        strain = self.expected(record) * hardness / self.aims(record)
         if self.peer is not None:
             own = np.where(self._by_largest, self._rms_of(record), record.shares(self._checks))
             stock = np.where(

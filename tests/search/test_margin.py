@@ -29,7 +29,14 @@ def margin_over(trials, asked=None, held_out=(), tails=None, last_resort=True):
 
 @pytest.mark.parametrize(("crest", "aim"), [(4, 0.7), (7, 0.7), (56, 0.46), (1000, 0.3)])
 def test_a_longer_tail_lowers_the_aim(crest, aim):
-    assert margin_over([trial(0.5, 0.5 / crest)]).aims == pytest.approx([aim], abs=0.005)
+    only = trial(0.5, 0.5 / crest)
+    assert margin_over([only]).aims(only) == pytest.approx([aim], abs=0.005)
+
+
+def test_a_candidate_that_cuts_the_tail_needs_less_margin():
+    plain, cut = trial(0.56, 0.01), trial(0.07, 0.01)
+    margin = margin_over([plain, cut], tails={cut.key: 1 / 8})
+    assert [*margin.aims(plain), *margin.aims(cut)] == pytest.approx([0.46, 0.7], abs=0.005)
 
 
 def test_luck_counts_for_half_unless_the_user_names_a_margin():
