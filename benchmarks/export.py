@@ -14,9 +14,10 @@ weights come from huggingface.co.
     vit       google/vit-base-patch16-224    dynamo       2        1 x 3 x 224 x 224
     detr      facebook/detr-resnet-50        TorchScript  2        1 x 3 x 320 x 320
 
-OUT/NAME gets model.onnx, samples.npz (to tune on) and fresh.npz (held out). Read the last two with
-inputs.batches. Only the batch axis is dynamic, except in minilm, which is copied unmodified. Each
-model is checked against PyTorch with ONNX Runtime.
+OUT/NAME gets model.onnx, samples.npz to tune on, and fresh.npz and blind.npz to test on. Read these
+with inputs.batches. The photographs run out after one blind batch for resnet18, and none for vit
+and detr. Only the batch axis is dynamic, except in minilm, which is copied unmodified. Each model
+is checked against PyTorch with ONNX Runtime.
 """
 
 import argparse
@@ -54,7 +55,7 @@ class Recipe:
     items: Callable[[int], Arrays]  # That many distinct items in stored form, keyed by input name.
     exporter: Literal["dynamo", "torchscript"] | Callable[[], str]  # Or fetches a published file.
     batch_size: int
-    batch_count: int = 4
+    batch_counts: tuple[int, ...] = (4, 4, 4)  # For each of inputs.FILES.
     outputs: tuple[str, ...] = ("last_hidden_state",)
 
 
@@ -147,6 +148,7 @@ RECIPES = {
         lambda count: {"pixel_values": sources.photo_tiles(count, 224)},
         exporter="torchscript",
         batch_size=32,
+        batch_counts=(4, 4, 1),
         outputs=("logits",),
     ),
     "dinov2": Recipe(
@@ -174,7 +176,7 @@ RECIPES = {
         vit_pixels,
         exporter="dynamo",
         batch_size=1,
-        batch_count=2,
+        batch_counts=(2, 2),
         outputs=("logits",),
     ),
     "detr": Recipe(
@@ -182,18 +184,18 @@ RECIPES = {
         lambda count: {"pixel_values": sources.whole_photos(count, 320)},
         exporter="torchscript",
         batch_size=1,
-        batch_count=2,
+        batch_counts=(2, 2),
         outputs=("logits", "pred_boxes"),
     ),
 }
 
 
 def write_inputs(recipe: Recipe, folder: Path) -> None:
-    shape = (2, recipe.batch_count, recipe.batch_size)
-    items = recipe.items(int(np.prod(shape)))
-    for half, file in enumerate(["samples.npz", "fresh.npz"]):
-        stacks = {name: a.reshape(*shape, *a.shape[1:])[half] for name, a in items.items()}
-        np.savez_compressed(folder / file, **stacks)
+    items, start = recipe.items(sum(recipe.batch_counts) * recipe.batch_size), 0
+    stacks = {name: a.reshape(-1, recipe.batch_size, *a.shape[1:]) for name, a in items.items()}
+    for file, count in zip(inputs.FILES, recipe.batch_counts, strict=False):
+        np.savez_compressed(folder / file, **{n: a[start:][:count] for n, a in stacks.items()})
+        start += count
 
 
 def write_model(recipe: Recipe, network: Positional, batch: Arrays, path: Path) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+FILES = ("samples.npz", "fresh.npz", "blind.npz")
+
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(3, 1, 1)
 IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32).reshape(3, 1, 1)
 
@@ -24,7 +26,7 @@ def decode(stored: np.ndarray) -> np.ndarray:
 
 
 def batches(path: str | Path) -> list[dict[str, np.ndarray]]:
-    """Return the model-ready batches of a samples.npz or fresh.npz, each keyed by input name."""
+    """Return the model-ready batches of one of FILES, each keyed by input name."""
     with np.load(path) as archive:
         stacks = {name: archive[name] for name in archive.files}
     return [

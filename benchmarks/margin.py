@@ -4,7 +4,7 @@
 
 The rows of each model's samples.npz are split in half at random, many times, under two policies.
 For each margin it prints how often an engine that just meets its aim on one half keeps to the
-budget on the other. fresh.npz is not read.
+budget on the other. No other inputs are read.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ Once all rows are tuned, each row's winners and stock builds are timed in turn, 
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import logging
 import math
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import stock
-from inputs import batches
+from inputs import FILES, batches
 from pydantic import TypeAdapter
 
 import autotune
@@ -71,20 +72,21 @@ class Row:
             return
         self._log_to_stderr()
         self.work.mkdir(parents=True, exist_ok=True)
-        given, unseen = (batches(self.folder / name) for name in ("samples.npz", "fresh.npz"))
-        seen, fresh = range(len(given)), range(len(given), len(given) + len(unseen))
-        with self._session(given + unseen, self.arguments.jobs) as (session, problem):
+        data = [batches(self.folder / name) for name in FILES]
+        bounds = itertools.pairwise(itertools.accumulate(map(len, data), initial=0))
+        seen, *fresh = sets = list(itertools.starmap(range, bounds))
+        with self._session(list(itertools.chain(*data)), self.arguments.jobs) as (session, problem):
             if not (self.work / "stock.json").exists():
                 options = Options(profile=problem.profile)
-                builds = stock.build_all(session, self.folder, options, self.layouts, seen, fresh)
+                builds = stock.build_all(session, self.folder, options, self.layouts, sets)
                 kept = [stock.moved(b, self.work / f"stock-{i}") for i, b in enumerate(builds)]
                 _write(self.work / "stock.json", STOCK_LIST.dump_python(kept, mode="json"))
             session.fresh_worker()
             for cell in cells:
                 found = self._tune_cell(problem, seen, cell)
                 if found["met"]:
-                    error, _ = session.run(stock.worst_error, self._ours(cell), fresh)
-                    found["fresh_error"] = error
+                    errors, _ = session.run(stock.worst_errors, self._ours(cell), fresh)
+                    found["fresh_errors"] = errors
                 _write(self._tuned(cell), found)
 
     def time(self) -> None:

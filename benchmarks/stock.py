@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,15 +32,15 @@ class Stock:
     error: float = math.inf
     """Infinite if it gives a NaN, is unstable or does not build."""
     note: str | None = None
-    fresh_error: float = math.inf
+    fresh_errors: tuple[float, ...] = ()
 
     def figures(self) -> dict[str, object]:
-        errors = {"error": self.error, "fresh_error": self.fresh_error}
         return {
             "name": self.name,
             "layout": self.built and self.built.options.layout,
             "note": self.note,
-            **{key: finite(error) for key, error in errors.items()},
+            "error": finite(self.error),
+            "fresh_errors": list(map(finite, self.fresh_errors)),
         }
 
 
@@ -52,14 +53,22 @@ def moved(build: Stock, folder: Path) -> Stock:
     return replace(build, built=tasks.Built(folder / build.built.engine.name, build.built.options))
 
 
-def worst_error(bench: Bench, built: tasks.Built, indices: range) -> tuple[float, str | None]:
-    examination = Examination(bench.problem)
-    with bench.backend.load(built.engine, built.options) as runner, bench.gpu(alone=False):
-        examination.run_each(runner, indices)
-        examination.repeat(runner, indices, 20, 0.3)
-    found = examination.findings()
-    worst = max(found.readings.values(), key=lambda reading: reading.error)
-    return math.inf if found.unstable else worst.error, found.unstable or worst.fault
+def worst_errors(
+    bench: Bench, built: tasks.Built, sets: Sequence[range]
+) -> tuple[list[float], str | None]:
+    """The error on each set of samples, and the first fault."""
+    errors, fault = [], None
+    with bench.backend.load(built.engine, built.options) as runner:
+        for indices in sets:
+            examination = Examination(bench.problem)
+            with bench.gpu(alone=False):
+                examination.run_each(runner, indices)
+                examination.repeat(runner, indices, 20, 0.3)
+            found = examination.findings()
+            worst = max(found.readings.values(), key=lambda reading: reading.error)
+            errors.append(math.inf if found.unstable else worst.error)
+            fault = fault or found.unstable or worst.fault
+    return errors, fault
 
 
 def build_one(
@@ -68,8 +77,7 @@ def build_one(
     source: Path | Policy,
     options: Options,
     folder: Path,
-    seen: range,
-    fresh: range,
+    sets: Sequence[range],
 ) -> Stock:
     if source == Policy.uniform("bf16") and bench.problem.layers.model.opsets[""] < 13:
         return Stock(name, None, note="the model's opset has no bf16")
@@ -79,10 +87,8 @@ def build_one(
         built = tasks.Built(bench.backend.build(model, options, bench.problem.samples), options)
     else:
         built = tasks.build(bench, source.model_copy(update={"options": options}), folder)
-    error, note = worst_error(bench, built, seen)
-    return Stock(
-        name, built, error, note, worst_error(bench, built, fresh)[0] if fresh else math.inf
-    )
+    errors, note = worst_errors(bench, built, sets)
+    return Stock(name, built, errors[0], note, tuple(errors[1:]))
 
 
 def build_all(
@@ -90,16 +96,18 @@ def build_all(
     folder: Path,
     base: Options,
     layouts: tuple[str, ...],
-    seen: range,
-    fresh: range,
+    sets: Sequence[range],
 ) -> list[Stock]:
-    """Every stock build in every layout. The peers keep their runtime's default, TF32 on."""
+    """Every stock build in every layout. The peers keep their runtime's default, TF32 on.
+
+    The first of `sets` holds the samples that autotune is given, and the others fresh ones.
+    """
     recipes = {**UNIFORM, **{name: (folder / file, True) for name, file in PEERS.items()}}
     work: list[Task] = []
     for name, (source, tf32) in recipes.items():
         for layout in layouts:
             options = base.model_copy(update={"tf32": tf32, "layout": layout})
             target = session.scratch.path / f"stock-{len(work)}"
-            work.append(Task(build_one, (name, source, options, target, seen, fresh)))
+            work.append(Task(build_one, (name, source, options, target, sets)))
     session.pool.run(work)
     return [task.value or Stock(task.arguments[0], None, note=str(task.error)) for task in work]

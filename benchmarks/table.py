@@ -8,12 +8,21 @@ import statistics
 import sys
 from pathlib import Path
 
+from inputs import FILES
 from run import CELLS, ROWS
+
+
+def shares(errors: list[float | None], budget: float) -> list[float]:
+    return [math.inf if error is None else error / budget for error in errors]
+
+
+def listed(values: list[float]) -> str:
+    return ", ".join(f"{value:.2f}" if value <= 1 else f"**{value:.2f}**" for value in values)
 
 
 def main(results: Path) -> None:
     print("| Model | Back end | Budget | autotune | Fastest stock within it | Speed-up ", end="")
-    print("| Error / budget | On fresh samples | Stock on fresh | Builds |\n|" + "---|" * 10)
+    print("| Error / budget | Fresh, blind | Stock: fresh, blind | Builds |\n|" + "---|" * 10)
     gains, fresh = [], []
     for row, cell in ((row, cell) for row in ROWS for cell in CELLS):
         start = "| " + " | ".join(row.rsplit("-", 1))
@@ -29,8 +38,8 @@ def main(results: Path) -> None:
         ours, gain, unseen = "not met", "", ""
         if found["met"]:
             ours = "{:.3f} ms ± {:.3f}".format(*found["ms"])
-            fresh.append(found["fresh_error"] / budget)
-            unseen = f"{fresh[-1]:.2f}"
+            fresh.append(shares(found["fresh_errors"], budget))
+            unseen = listed(fresh[-1])
         if found["met"] and rival:
             gains.append(rival["ms"][0] / found["ms"][0])
             gain = f"{gains[-1]:.2f}x"
@@ -38,7 +47,7 @@ def main(results: Path) -> None:
         theirs, their_fresh = f"none (fp32: {fp32:.3f} ms)", ""
         if rival:
             theirs = "{}, {:.3f} ms ± {:.3f}".format(rival["name"], *rival["ms"])
-            their_fresh = f"{(rival['fresh_error'] or math.inf) / budget:.2f}"
+            their_fresh = listed(shares(rival["fresh_errors"], budget))
         label = "1e-3" if cell == "1e-3" else f"{cell}, {budget:.2g}"
         print(f"{start} | {label} | {ours} | {theirs} | {gain} ", end="")
         print(f"| {found['error'] / budget:.2f} | {unseen} | {their_fresh} | {found['trials']} |")
@@ -46,10 +55,13 @@ def main(results: Path) -> None:
         return
     print(
         f"\nGeometric mean speed-up over the {len(gains)} cells that a stock build meets: "
-        f"{statistics.geometric_mean(gains):.2f}x; the lowest is {min(gains):.2f}x. On fresh "
-        f"samples {sum(share <= 1 for share in fresh)} of {len(fresh)} engines are within budget, "
-        f"and the worst is at {max(fresh):.2f} times it."
+        f"{statistics.geometric_mean(gains):.2f}x; the lowest is {min(gains):.2f}x."
     )
+    for file, each in zip(FILES[1:], zip(*fresh, strict=True), strict=True):
+        print(
+            f"On {file}, {sum(share <= 1 for share in each)} of {len(each)} engines are within "
+            f"budget, and the worst is at {max(each):.2f} times it."
+        )
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def main() -> None:
         for layout in given.layouts:
             for name, policy in policies(Options(profile=problem.profile, layout=layout)).items():
                 folder = session.scratch.path / f"whole-{len(work)}"
-                arguments = f"{name}, {layout}", policy, policy.options, folder, every, range(0)
+                arguments = f"{name}, {layout}", policy, policy.options, folder, [every]
                 work.append(Task(stock.build_one, arguments))
         session.pool.run(work)
         builds = [t.value or stock.Stock(t.arguments[0], None, note=str(t.error)) for t in work]
@@ -64,8 +64,8 @@ def main() -> None:
             file = json.loads((folder / "result.json").read_text())["engine"]["file"]
             options = Policy.load(folder / "policy.json").options
             built = tasks.Built((folder / file).absolute(), options)
-            errors = session.run(stock.worst_error, built, every)
-            builds.append(stock.Stock(folder.name, built, *errors))
+            (error,), note = session.run(stock.worst_errors, built, [every])
+            builds.append(stock.Stock(folder.name, built, error, note))
         sound = [build for build in builds if build.note is None]
         session.fresh_worker()
         timings = session.run(tasks.time_in_turn, [build.built for build in sound])
