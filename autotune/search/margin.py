@@ -11,7 +11,6 @@ An RMS error here is weighted towards the groups that cause the largest error; s
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -59,19 +58,18 @@ class Margin:
         """What the held-out samples showed of the candidates that were tried on them."""
         self.last_resort = False
         """The search for a candidate with the full margin is over."""
-        self._uses = self._rms = np.zeros((0, len(self._checks)))
+        self._searched = self._screened = self._readings([])
         self._hardness = np.ones(len(self._checks))
         self.peer: Record | None = None
         """A stock policy whose accuracy is enough."""
 
     def update(self, candidates: Sequence[Record]) -> None:
-        shape = len(candidates), len(self._checks)
-        self._uses = np.array([r.shares(self._checks) for r in candidates]).reshape(shape)
-        self._rms = np.array([self._rms_of(r) for r in candidates]).reshape(shape)
-        for c in np.flatnonzero(self._by_largest).tolist():
-            if ratios := self._ratios(c, 0, math.inf):
-                self._crests[c] = statistics.median(ratios) * self._checks[c].limit * self._units[c]
         tried = [r for r in candidates if r.key in self.held_out]
+        self._searched = self._readings(candidates, searched=True)
+        self._screened = self._readings(tried)
+        for c in np.flatnonzero(self._by_largest).tolist():
+            if ratio := _usual_ratio(self._searched[..., c], 0, math.inf):
+                self._crests[c] = ratio * self._checks[c].limit * self._units[c]
         with np.errstate(divide="ignore", invalid="ignore"):
             rises = [np.log(self.expected(r) / self.expected(r, searched=True)) for r in tried]
         if rises:
@@ -100,14 +98,18 @@ class Margin:
         return np.maximum(record.shares(self._checks), found.shares(self._checks))
 
     def expected(self, record: Record, *, searched: bool = False) -> Array:
-        """The shares that it can be expected to take on other inputs like these."""
-        uses, rms = np.array(record.shares(self._checks)), self._rms_of(record)
+        """The shares that it can be expected to take on other inputs like these.
+
+        One finalist of several can be lucky on the held-out samples too, so the others count.
+        """
+        uses, rms = self._readings([record], searched)[:, 0]
+        evidence = [self._searched]
         if not searched and record.key in self.held_out:
-            uses, rms = self.uses(record), np.maximum(rms, self._rms_of(self.held_out[record.key]))
+            evidence.append(self._screened)
         for c in np.flatnonzero(self._by_largest).tolist():
-            if ratios := self._ratios(c, rms[c] / 2, rms[c] * 2):
-                uses[c] = math.sqrt(uses[c] * rms[c] * statistics.median(ratios))
-        return uses
+            if ratio := max(_usual_ratio(e[..., c], rms[c] / 2, rms[c] * 2) for e in evidence):
+                uses[c] = math.sqrt(uses[c] * rms[c] * ratio)
+        return np.asarray(uses)
 
     def strain(self, record: Record) -> Array:
         """One or less in every check meets the aim."""
@@ -143,8 +145,19 @@ class Margin:
         values = (record.rms.get(check.label) for check in self._checks)
         return self._tail(record) * [math.inf if value is None else value for value in values]
 
-    def _ratios(self, c: int, low: float, high: float) -> list[float]:
-        """Share of the budget over RMS, for the candidates whose RMS is between two bounds."""
-        uses, rms = self._uses[:, c], self._rms[:, c]
-        wanted = (low < rms) & (rms < high) & (uses > 0) & np.isfinite(uses)
-        return list(uses[wanted] / rms[wanted])
+    def _readings(self, records: Sequence[Record], searched: bool = False) -> Array:
+        """Shares of the budget and RMS errors, by record and check. Unless only the `searched`
+        samples are asked for, a record's held-out samples count too."""
+        table = np.zeros((2, len(records), len(self._checks)))
+        for row, record in enumerate(records):
+            table[:, row] = record.shares(self._checks), self._rms_of(record)
+            if not searched and (found := self.held_out.get(record.key)):
+                table[:, row] = self.uses(record), np.maximum(table[1, row], self._rms_of(found))
+        return table
+
+
+def _usual_ratio(readings: Array, low: float, high: float) -> float:
+    """Share of the budget over RMS, where the RMS is between two bounds. Zero if it nowhere is."""
+    uses, rms = readings
+    wanted = (low < rms) & (rms < high) & (uses > 0) & np.isfinite(uses)
+    return float(np.median(uses[wanted] / rms[wanted])) if wanted.any() else 0.0

@@ -47,7 +47,8 @@ class Sensitivity(BaseModel):
         """By group and check, a factor on its variance that gives its part in the largest error.
 
         A few values may magnify the error of all the layers before some point, and add little to
-        the mean. A probe is one draw of their error, so it is pooled with its neighbours'.
+        the mean. A probe is one draw of their error, and other inputs may owe theirs to any of
+        those layers. So half of the factor is the highest that any stretch from here on has.
         """
         both = np.array([self._table([probe.peak for probe in self.groups]), self.variances()])
         own = np.where(np.isfinite(both).all(axis=0), both, 0).sum(axis=2)
@@ -55,7 +56,8 @@ class Sensitivity(BaseModel):
         for g in range(len(self.groups)):
             near[:, g] = own[:, max(g - _NEIGHBOURS, 0) : g + _NEIGHBOURS + 1].sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratios = (own[0] / own[1] + near[0] / near[1]) / 2
+            onward = np.fmax.accumulate((near[0] / near[1])[::-1])[::-1]
+            ratios = (own[0] / own[1] + onward) / 2
             ratios /= np.nansum(ratios * own[1], axis=0) / own[1].sum(axis=0)
         return np.where(ratios > 0, ratios, 1.0)
 

@@ -34,6 +34,8 @@ _FORMS_BY_BACKEND: dict[str, tuple[Precision, ...]] = {
 }
 # Slow, but the one accurate convolution left where fp32 kernels are unstable.
 _FOR_CONVOLUTIONS: Precision = "compensated_acc32"
+# Slower than what is offered, and a little more accurate.
+_FINER_BY_BACKEND: dict[str, Precision] = {"tensorrt": "compensated"}
 
 NEEDS_TF32 = np.array([any(k.data_type == FP32 for k in FORMS[c].kernels) for c in CHOICES])
 """Without TF32 these forms are only a slower fp32."""
@@ -198,6 +200,16 @@ class Space:
             seeds.append(("fp16", self.whole("fp16", "fp16", tf32=True)))
             seeds.append(("fp32", self.whole("fp32", "fp32", **nhwc)))
         return seeds
+
+    def finer(self, point: Point) -> Point:
+        """`point` with its compensated products in the back end's finest form, for a near miss."""
+        form = None if self.constraints.precisions else _FINER_BY_BACKEND.get(self.backend)
+        choices = list(point.choices)
+        for g, each in enumerate(self.groups):
+            splits = FORMS[CHOICES[choices[g]]].splits(0)
+            if form and splits and each.name not in self.constraints.pins:
+                choices[g] = CHOICES.index(self._given(each, form))
+        return replace(point, choices=tuple(choices))
 
     def _accumulating(self, narrow: Point) -> list[tuple[str, Point]]:
         """Convolutions get a build of their own, so that a wrong result tells which kind it is."""

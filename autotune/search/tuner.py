@@ -168,7 +168,17 @@ class Tuner:
             lambda p: self.trials.is_new(self.space.policy(p)),
             self.effort.seed,
         )
-        return proposal and (proposal[0], self.space.policy(proposal[1]))
+        return (proposal[0], self.space.policy(proposal[1])) if proposal else self._finer()
+
+    def _finer(self) -> tuple[str, Policy] | None:
+        """The last thing to try where the closest candidate narrowly misses."""
+        beliefs, checks = self.beliefs, self.problem.checks
+        closest = min(beliefs.candidates(), key=lambda r: r.used(checks), default=None)
+        if closest is None or self.trials.in_flight or not 1 < closest.used(checks) < _NEAR_MISS:
+            return None
+        point = beliefs.point(closest)
+        policy = self.space.policy(finer := self.space.finer(point))
+        return ("finest form", policy) if finer != point and self.trials.is_new(policy) else None
 
     def _start_suffices(self) -> bool:
         if self.effort.start is None:

@@ -77,6 +77,15 @@ def test_a_low_rms_is_no_excuse_for_rounding_the_groups_of_the_largest_error():
     assert not margin_over([stock, heedless], tails={heedless.key: 2.0}).is_met(heedless)
 
 
+def test_one_finalist_of_several_cannot_get_through_on_luck_with_the_held_out_samples():
+    finalists = [trial(0.38 + i / 100, 0.01) for i in range(3)]
+    lucky, *others = finalists
+    easy = [(each, trial(0.3, 0.01)) for each in finalists]
+    assert margin_over(finalists, held_out=easy).is_met(lucky)
+    hard = [(each, trial(0.99, 0.01)) for each in others]
+    assert not margin_over(finalists, held_out=easy[:1] + hard).is_met(lucky)
+
+
 def test_harder_held_out_samples_count_against_the_untried_too():
     tried, untried, safe = trial(0.5, 0.1), trial(0.51, 0.1), trial(0.25, 0.05)
     assert margin_over([tried, untried, safe]).is_met(untried)

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import autotune
+from autotune.search import space
 from autotune.search.regression import Regression
 
 
@@ -107,6 +108,26 @@ def test_one_product_that_overflows_does_not_cost_the_seeds():
     assert trials["products fp16"]["precisions"]["fp16"] == 2
     assert trials["products compensated_fp16"]["precisions"]["compensated_fp16"] == 3
     assert trials["products compensated_fp16"]["status"] == "met"
+
+
+@pytest.mark.parametrize(("share", "tried"), [(0.3, True), (1e-3, False), (100, False)])
+def test_the_finest_form_is_kept_for_a_near_miss(monkeypatch, share, tried):
+    monkeypatch.setitem(space._FORMS_BY_BACKEND, "simulate", ("compensated_fp16",))
+    monkeypatch.setitem(space._FINER_BY_BACKEND, "simulate", "compensated")
+    model = nets.mlp((32, 32, 32), batch=8, seed=0)
+    data = nets.samples_for(model, 2)
+    operators = dict.fromkeys(("MatMul", "Gemm"), "compensated_fp16")
+    options = {"tf32": True}
+    compensated = autotune.Policy(default="fp32", operators=operators, options=options)
+    truth = autotune.build(model, compensated, data=data, max_err=1, backend="simulate")
+    # As on a runtime without true fp32 products.
+    monkeypatch.setattr(space.Space, "permits", lambda _, policy: policy.options.tf32)
+    try:
+        result = autotune.tune(model, share * truth.errors["y"], data=data, backend="simulate")
+    except autotune.BudgetNotMet as miss:
+        result = miss.result
+    finest = [t for t in result.to_dict()["history"] if "compensated" in t["precisions"]]
+    assert [trial["label"] for trial in finest] == ["finest form"] * tried
 
 
 def test_proposals_use_one_blas_thread_and_leave_the_callers_setting(tmp_path, monkeypatch):
