@@ -166,6 +166,10 @@ def test_an_output_shape_may_depend_on_the_data(backend, tmp_path):
             scores = np.where(np.arange(8) < kept, 0.9 - np.arange(8) / 100, 0.1)
             found = runner.run({"boxes": boxes, "scores": scores[None, None].astype(np.float32)})
             assert found["y"][:, 2].tolist() == list(range(kept))
+    for _ in range(20):  # the runtime may still be cleaning up after a run
+        with load(backend, tmp_path, model, Policy.uniform("fp32")) as runner:
+            found = runner.run({"boxes": boxes, "scores": np.ones((1, 1, 8), np.float32)})
+        assert len(found["y"]) == 8
 
 
 def test_an_input_may_give_a_shape(backend, tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +87,15 @@ class _CudaRunner(SessionRunner):
         self._bound_options: Any = None
         self._results: Tensors = {}
         self._captures = 0
+
+    def run(self, inputs: Tensors) -> Tensors:
+        """On a caller's stream, ONNX Runtime returns with a callback still queued that frees its
+        pinned memory. The process aborts if the session is dropped before that has run."""
+        try:
+            return super().run(inputs)
+        finally:
+            with suppress(BackendError):  # a fault in the run has been reported already
+                self._stream.wait()
 
     def replay(self, inputs: Tensors) -> Tensors | None:
         if not self._graphs:

@@ -24,7 +24,7 @@ from autotune.tensors import Array
 _AIM_OF_OTHER_METRICS = 0.6
 _LOWEST_AIM, _HIGHEST_AIM = 0.3, 0.7
 _SHORT_TAIL = 7.0  # the largest of many normal errors, over their RMS
-_AS_ACCURATE = 1.1  # times a stock policy's RMS
+_AS_ACCURATE = 1.1  # times a stock policy's errors
 _THIN = 1.25  # times the aim
 
 
@@ -117,14 +117,7 @@ class Margin:
         hardness = 1 if record.key in self.held_out else self._hardness
         strain = self.expected(record) * hardness / self.aims(record)
         if self.peer is not None:
-            own = np.where(self._by_largest, self._rms_of(record), record.shares(self._checks))
-            stock = np.where(
-                self._by_largest,
-                _AS_ACCURATE * self._rms_of(self.peer),
-                self.peer.shares(self._checks),
-            )
-            with np.errstate(divide="ignore", invalid="ignore"):
-                strain = np.fmin(strain, own / stock)
+            strain = np.fmin(strain, self._against(self.peer, record))
         searched = np.array(record.shares(self._checks))
         return np.asarray(np.max([strain, uses, searched / max(self.ceiling, 1e-12)], axis=0))
 
@@ -132,6 +125,14 @@ class Margin:
         if record.label == "saved policy" or (self._asked is None and record.label in STOCK):
             return bool(self.uses(record).max() <= 1)
         return bool(self.strain(record).max() <= 1)
+
+    def _against(self, stock: Record, record: Record) -> Array:
+        """One or less is as accurate. The weights in an RMS error are a prediction, so the largest
+        error must bear it out."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            error = self.expected(record, searched=True) / self.expected(stock, searched=True)
+            rms = self._rms_of(record) / self._rms_of(stock)
+        return np.where(self._by_largest, np.maximum(error, rms) / _AS_ACCURATE, error)
 
     def _peer_among(self, candidates: Sequence[Record]) -> Record | None:
         passing = [r for r in candidates if r.label in STOCK and self.uses(r).max() <= 1]

@@ -67,8 +67,14 @@ def test_a_stock_policy_without_margin_sets_the_bar_only_as_a_last_resort():
 
 
 def test_a_stock_policy_with_the_margin_sets_the_bar_at_once():
-    stock, alike = trial(0.55, 0.1, "fp32", 3), trial(0.95, 0.1)
+    stock, alike = trial(0.66, 0.1, "fp32", 3), trial(0.75, 0.1)
+    assert not margin_over([alike]).is_met(alike)
     assert margin_over([stock, alike], last_resort=False).is_met(alike)
+
+
+def test_twice_a_stock_policys_largest_error_is_not_as_accurate_whatever_the_rms():
+    stock, worse = trial(0.4, 0.01, "fp32", 3), trial(0.8, 0.01)
+    assert not margin_over([stock, worse]).is_met(worse)
 
 
 def test_a_low_rms_is_no_excuse_for_rounding_the_groups_of_the_largest_error():
