@@ -19,7 +19,7 @@ class Finding(BaseModel):
     cause: Cause
     detail: str
     share: float | None = None
-    """Of the simulated error variance; null for a cause that is no matter of degree."""
+    """Of the simulated error; null for a cause that is no matter of degree."""
     kernel: str | None = None
     kernel_types: tuple[str, ...] = ()
     """The types that its kernel reads on the GPU."""

@@ -47,7 +47,7 @@ class Layer(_Record):
     operator: str
     precision: str
     share: float | None = None
-    """Its simulated share, 0 to 1, of the fp16 model's error variance; null if not probed."""
+    """Its simulated share, 0 to 1, of the fp16 model's error; null if not probed."""
     reason: str | None = None
     """Why it is not in fp16."""
 
