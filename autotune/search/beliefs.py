@@ -95,8 +95,8 @@ class Beliefs:
         def rounding(each: Record) -> np.ndarray:
             return errors.prior_rms(self.point(each), errors.tf32_means[each.policy.options.tf32])
 
-        right = (r for r in self.candidates() if not self.is_wrong(r))
-        return any((_FAR_LESS * rounding(r) < rounding(record)).all() for r in right)
+        own, right = rounding(record), (r for r in self.candidates() if not self.is_wrong(r))
+        return any((_FAR_LESS * rounding(r) < own).all() for r in right)
 
     def propose(
         self, running: Sequence[Policy], is_new: Callable[[Point], bool], seed: int

@@ -49,7 +49,8 @@ def tf32_meaning(errors: ErrorModel, trials: Sequence[Trial]) -> dict[bool, bool
     if len(whole) == 2 and errors.probed:
         point = whole["fp32"][0]
         coarse, fine = (errors.prior_rms(point, tf32) for tf32 in (True, False))
-        on, off = (_rms(errors, whole[label][1]) for label in ("fp32+tf32", "fp32"))
+        checks = errors.problem.checks
+        on, off = np.array([whole[label][1].rms_errors(checks) for label in ("fp32+tf32", "fp32")])
         telling = errors.smooth & (coarse > 10 * fine) & (np.maximum(on, off) < _FAR_ABOVE * coarse)
         between = np.sqrt(coarse * fine)[telling]
         if telling.any() and (off[telling] > np.maximum(between, on[telling] / 3)).all():
@@ -65,7 +66,7 @@ def is_wrong(errors: ErrorModel, point: Point, record: Record) -> bool:
     if not record.sound or record.used(checks) <= 1:
         return False
     expected = errors.prior_rms(point, errors.tf32_means[point.options.tf32])
-    found = _rms(errors, record)
+    found = np.array(record.rms_errors(errors.problem.checks))
     if not errors.probed:
         return bool(np.isinf(found).any())
     floor = errors.prior_rms(errors.space.whole("fp32", "fp32"), False)
@@ -162,8 +163,3 @@ def _relatives(choice: int) -> list[int]:
     """If one form that is made of fp32 kernels is unstable, the others are likely to be."""
     fp32 = [CHOICES.index("fp32"), *np.flatnonzero(NEEDS_TF32).tolist()]
     return fp32 if choice in fp32 else []
-
-
-def _rms(errors: ErrorModel, record: Record) -> Array:
-    values = (record.rms.get(check.label) for check in errors.problem.checks)
-    return np.array([np.inf if value is None else value for value in values])

@@ -143,8 +143,7 @@ class Margin:
         return stock if self.last_resort and not any(map(self.is_met, faster)) else None
 
     def _rms_of(self, record: Record) -> Array:
-        values = (record.rms.get(check.label) for check in self._checks)
-        return self._tail(record) * [math.inf if value is None else value for value in values]
+        return self._tail(record) * record.rms_errors(self._checks)
 
     def _readings(self, records: Sequence[Record], searched: bool = False) -> Array:
         """Shares of the budget and RMS errors, by record and check. Unless only the `searched`

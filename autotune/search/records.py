@@ -62,6 +62,10 @@ class Record(BaseModel):
             for error, check in zip(errors, checks, strict=True)
         ]
 
+    def rms_errors(self, checks: Sequence[Check]) -> list[float]:
+        values = (self.rms.get(check.label) for check in checks)
+        return [math.inf if value is None else value for value in values]
+
     def used(self, checks: Sequence[Check]) -> float:
         """The share of the budget that the worst check takes. One or less passes."""
         return max(self.shares(checks)) if self.sound else math.inf

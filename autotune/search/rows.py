@@ -32,7 +32,7 @@ class RowErrors:
     largest: Array
 
 
-def draw_rows(errors: dict[int, RowErrors | None], count: int, hardest: int = 0) -> list[Row]:
+def draw_rows(errors: dict[int, RowErrors | None], count: int, hardest: int) -> list[Row]:
     """`errors` is by sample. Up to `hardest` rows are added, or where no row is drawn, one stands
     for all."""
     first_rows = [Row(0, index) for index in range(max(count, 1))]
