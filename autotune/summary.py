@@ -60,6 +60,27 @@ class Binding(_Record):
     dtype: str
     """A NumPy name, such as `float32`, `int64`, `bool` or `bfloat16`."""
     shape: tuple[int, ...]
+    model_dtype: str | None = None
+    """The model's own type where the engine's differs: TensorRT 8 binds `int64` as `int32`."""
+    is_shape: bool = False
+    """Whether TensorRT reads its values as a shape, on the host."""
+
+
+class Recipe(_Record):
+    """What TensorRT's builder was told besides model.onnx and the policy's options."""
+
+    weakly_typed: bool = False
+    fp16: bool = False
+    """Whether a weakly typed build had the FP16 flag."""
+    layer_precisions: dict[str, str] = {}
+    """Its constraints, `fp16` or `fp32`, by the name of TensorRT's layer."""
+    layer_output_types: dict[str, tuple[str, ...]] = {}
+    shape_values: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]] = {}
+    """The min, opt and max values of each input that gives a shape."""
+    workspace: int | None = None
+    """In bytes."""
+    dynamic_plugins: tuple[str, ...] = ()
+    """The plugin libraries that do not register themselves, and must be loaded by TensorRT."""
 
 
 class Engine(_Record):
@@ -68,6 +89,7 @@ class Engine(_Record):
     file: str
     sha256: str
     bindings: tuple[Binding, ...]
+    recipe: Recipe = Recipe()
 
 
 class Data(_Record):

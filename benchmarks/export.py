@@ -8,6 +8,7 @@ weights come from huggingface.co.
     name      weights                        exporter     batches  batch shape
     minilm    Xenova/all-MiniLM-L6-v2        (published)  4        32 x 128 tokens
     resnet18  timm/resnet18.a1_in1k          TorchScript  4        32 x 3 x 224 x 224
+    resnet50  microsoft/resnet-50            TorchScript  4        24 x 3 x 224 x 224
     dinov2    facebook/dinov2-small          dynamo       4        16 x 3 x 224 x 224
     whisper   openai/whisper-tiny, encoder   dynamo       4        4 x 80 x 3000
     t5        google/flan-t5-small, encoder  TorchScript  4        32 x 128 tokens
@@ -149,6 +150,13 @@ RECIPES = {
         exporter="torchscript",
         batch_size=32,
         batch_counts=(4, 4, 1),
+        outputs=("logits",),
+    ),
+    "resnet50": Recipe(
+        lambda: transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"),
+        lambda count: {"pixel_values": sources.photo_tiles(count, 224)},
+        exporter="torchscript",
+        batch_size=24,
         outputs=("logits",),
     ),
     "dinov2": Recipe(
