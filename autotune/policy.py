@@ -74,6 +74,8 @@ class Options(_Section):
     """TensorRT's builder optimisation level; null is its default."""
     build_route: str | None = None
     """TensorRT's build route, from 11.1."""
+    weakly_typed: bool | None = None
+    """Have TensorRT 10 build from layer constraints, as TensorRT 8 always does."""
     layout: Literal["nchw", "nhwc"] = "nchw"
     """The layout in which ONNX Runtime runs convolutions."""
     fusions: Literal["all", "basic", "none"] = "all"

@@ -1,7 +1,6 @@
 """One contract for every back end. The GPU ones skip where they cannot run."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -11,6 +10,7 @@ from autotune.backends.base import Settings
 from autotune.errors import BackendError
 from autotune.graph.cpu import cpu_session, run_session
 from autotune.graph.forms import FORMS
+from autotune.graph.load import load_model
 from autotune.policy import Options, Policy, ShapeRange
 
 RNG = np.random.default_rng(0)
@@ -60,9 +60,12 @@ def sample(batch=32):
 
 
 def load(backend, folder, model, policy, samples=(), **how):
-    onnx.save(autotune.apply(model, policy), folder / "model.onnx")
-    engine = backend.build(folder / "model.onnx", policy.options, samples)
-    return backend.load(engine, policy.options, **how)
+    if missing := backend.capabilities().missing(policy):
+        pytest.skip(f"this runtime states that it lacks {missing}")
+    built = backend.build(
+        load_model(autotune.apply(model, policy)), folder, policy.options, samples
+    )
+    return backend.load(built.engine, policy.options, **how)
 
 
 def error(model, runner_outputs, inputs):

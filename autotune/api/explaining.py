@@ -78,8 +78,8 @@ class _Explainer:
         self.layers = problem.layers
         alone = [[layer.node.name] for layer in self.layers.active]
         self.found, _ = probe_groups(session, problem, alone, lambda: False)
-        backend = session.description.environment.backend
-        self.space = Space(self.layers, alone, Constraints({}), backend, policy.options, [])
+        backend, can = session.description.environment.backend, session.description.capabilities
+        self.space = Space(self.layers, alone, Constraints({}), backend, policy.options, can)
         self.errors = ErrorModel(self.space, Costs(self.space, self.found), self.found, problem)
         self.point = self.space.point(policy)
         self.precisions = make_plan(self.layers, policy).precisions

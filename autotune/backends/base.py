@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from autotune.backends.capabilities import Capabilities
+from autotune.graph.model import Model
 from autotune.policy import Options, ShapeRange
-from autotune.summary import Binding, Environment
+from autotune.summary import Binding, Environment, Recipe
 from autotune.tensors import Tensors
 
 
@@ -25,6 +26,18 @@ class Settings:
     """TensorRT's timing cache, or TensorRT-RTX's runtime cache."""
     prefer_rtx: bool = False
     """Which to use where both TensorRT and TensorRT-RTX are installed."""
+
+
+@dataclass(frozen=True)
+class Built:
+    """`engine` is the file that the back end loads. Its folder also holds model.onnx."""
+
+    engine: Path
+    options: Options
+    recipe: Recipe = field(default_factory=Recipe)
+    origins: dict[str, str] = field(default_factory=dict)
+    """For each node that a rewrite added, the layer that it stands for."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,9 +91,6 @@ class Runner(ABC):
 class Backend(ABC):
     """Raises BackendError, with the runtime's own message, whenever the runtime fails."""
 
-    builds_use_gpu = False
-    has_fallback_kernels = False
-
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
@@ -91,16 +101,18 @@ class Backend(ABC):
         """What tells this GPU from every other."""
         return None
 
-    def alternatives(self) -> list[dict[str, Any]]:
-        """Changes to the default options that this runtime has and that may be faster."""
-        return []
+    @abstractmethod
+    def capabilities(self) -> Capabilities: ...
 
-    def build(self, model: Path, options: Options, samples: Sequence[Tensors]) -> Path:
-        """Build `model` and return the file to load, which is in the same folder.
+    def build(
+        self, model: Model, folder: Path, options: Options, samples: Sequence[Tensors]
+    ) -> Built:
+        """Write model.onnx into `folder`, and whatever this runtime makes of it.
 
         `samples` gives the range of any input whose values determine a shape.
         """
-        return model
+        model.save(folder / "model.onnx")
+        return Built(folder / "model.onnx", options, origins=model.origins)
 
     @abstractmethod
     def load(

@@ -13,17 +13,25 @@ import onnxruntime
 from onnx import helper
 
 from autotune.backends.base import Backend, Runner, Settings
+from autotune.backends.capabilities import AMPERE, Capabilities, compute_capability, for_gpu
 from autotune.backends.cuda import Device, Stream
 from autotune.backends.session import SessionRunner, runtime_errors
 from autotune.errors import BackendError, some
+from autotune.graph.forms import FORMS
 from autotune.graph.load import load_model
 from autotune.graph.model import Model, subgraphs
-from autotune.policy import Options, ort_cuda_options, ort_graph_level
+from autotune.policy import Options, Precision, ort_cuda_options, ort_graph_level
 from autotune.summary import Environment
 from autotune.tensors import Shape, Tensors, shapes_of
 
 PROVIDER = "CUDAExecutionProvider"
 
+_FORMS: tuple[Precision, ...] = (
+    "compensated_weights",
+    "compensated_input",
+    "compensated_fp16",
+    "compensated_concat",
+)
 _DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}
 
 
@@ -53,8 +61,14 @@ class OnnxRuntime(Backend):
     def gpu_id(self) -> str:
         return self.device.identity()
 
-    def alternatives(self) -> list[dict[str, Any]]:
-        return [{"layout": "nhwc"}, {"fusions": "basic"}]
+    def capabilities(self) -> Capabilities:
+        gpu = compute_capability(self.environment())
+        return Capabilities(
+            formats=for_gpu(tuple(FORMS), gpu),
+            offered=for_gpu(("fp16", "bf16", "fp32", *(_FORMS if gpu >= AMPERE else ())), gpu),
+            tf32=gpu >= AMPERE,
+            alternatives=({"layout": "nhwc"}, {"fusions": "basic"}),
+        )
 
     def load(
         self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnxruntime
 
 from autotune.backends.base import Backend, Runner
+from autotune.backends.capabilities import Capabilities
 from autotune.backends.session import SessionRunner, runtime_errors
 from autotune.graph.cpu import cpu_session
 from autotune.graph.load import load_model
@@ -21,6 +22,9 @@ class Simulate(Backend):
     def environment(self) -> Environment:
         version = onnxruntime.__version__
         return Environment(backend="simulate", runtime="ONNX Runtime", version=version)
+
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
 
     def load(
         self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False

@@ -1,29 +1,31 @@
-"""The TensorRT back end: one strongly typed code path for TensorRT 10, 11 and RTX."""
+"""The TensorRT back end: for TensorRT 8.5 to 11, and TensorRT-RTX."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from autotune.backends import trt_flavour
-from autotune.backends.base import Backend, Kernel, Runner, Settings
+from autotune.backends.base import Backend, Built, Kernel, Runner, Settings
+from autotune.backends.capabilities import Capabilities, compute_capability
 from autotune.backends.cuda import Device, Stream
-from autotune.backends.trt_build import build_engine, load_plugins, log_for
+from autotune.backends.trt_build import build_engine, load_plugins, log_for, new_builder
 from autotune.errors import BackendError, InputError
+from autotune.graph.model import Model
+from autotune.graph.passes import lower
 from autotune.policy import Options, ShapeRange
+from autotune.samples.convert import convert
 from autotune.summary import Binding, Environment
 from autotune.tensors import Array, Shape, Tensors, shapes_of
-
-_ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|$)", re.DOTALL)
 
 
 class TensorRT(Backend):
@@ -32,9 +34,8 @@ class TensorRT(Backend):
         self.trt = trt_flavour.import_tensorrt(settings.prefer_rtx)
         self.device = Device(settings.device)
         self.log = log_for(self.trt)
-        load_plugins(self.trt, settings.plugins)
-        self.has_fallback_kernels = trt_flavour.is_rtx(self.trt)
-        self.builds_use_gpu = not trt_flavour.is_rtx(self.trt)
+        self._dynamic_plugins = load_plugins(self.trt, settings.plugins)
+        self._builder = new_builder(self.trt)  # fails now, and not in every trial
 
     def environment(self) -> Environment:
         return Environment(
@@ -48,17 +49,22 @@ class TensorRT(Backend):
     def gpu_id(self) -> str:
         return self.device.identity()
 
-    def alternatives(self) -> list[dict[str, Any]]:
-        found: list[dict[str, Any]] = [{"optimization_level": 5}]
-        builder = self.trt.Builder(self.log.logger)
-        if "match_ragged_mha" in trt_flavour.build_routes(builder.create_builder_config()):
-            found.append({"build_route": "-match_ragged_mha=off"})
-        return found
+    def capabilities(self) -> Capabilities:
+        gpu = compute_capability(self.environment())
+        return trt_flavour.capabilities(self.trt, self._builder.create_builder_config(), gpu)
 
-    def build(self, model: Path, options: Options, samples: Sequence[Tensors]) -> Path:
-        engine = model.with_suffix(".engine")
-        engine.write_bytes(build_engine(self.trt, model, options, samples, self.settings))
-        return engine
+    def build(
+        self, model: Model, folder: Path, options: Options, samples: Sequence[Tensors]
+    ) -> Built:
+        parser = trt_flavour.old_parser(self.trt)
+        model = lower(model, parser) if parser else model
+        types = model.types if parser or options.weakly_typed else None
+        model.save(folder / "model.onnx")
+        built = build_engine(
+            self.trt, folder / "model.onnx", options, samples, self.settings, types=types
+        )
+        recipe = built.recipe.model_copy(update={"dynamic_plugins": self._dynamic_plugins})
+        return replace(built, recipe=recipe, origins=model.origins)
 
     def load(
         self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False
@@ -81,6 +87,7 @@ class _EngineRunner(Runner):
         )
         if self._context is None:
             raise self._log.failure("create an execution context")
+        self._context.nvtx_verbosity = trt.ProfilingVerbosity.NONE  # or enqueueing is slower
         self._stream = Stream(self._device)
         names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
         self.bindings = tuple(self._binding(name) for name in names)
@@ -147,12 +154,12 @@ class _EngineRunner(Runner):
         trt, engine = self._trt, self._engine
         if engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
             raise InputError(f"the engine's tensor {name!r} is not in linear format")
-        dtype = engine.get_tensor_dtype(name)
         return Binding(
             name=name,
             role="input" if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT else "output",
-            dtype="bfloat16" if dtype == trt.bfloat16 else np.dtype(trt.nptype(dtype)).name,
+            dtype=trt_flavour.numpy_name(engine.get_tensor_dtype(name)),
             shape=tuple(engine.get_tensor_shape(name)),
+            is_shape=bool(engine.is_shape_inference_io(name)),
         )
 
     def _on_host(self, name: str) -> bool:
@@ -162,7 +169,10 @@ class _EngineRunner(Runner):
         self._device.activate()
         if missing := [name for name in self._inputs if name not in inputs]:
             raise InputError(f"the engine needs the input {missing[0]!r}, which is not given")
-        arrays = {n: np.asarray(inputs[n], dtype, order="C") for n, dtype in self._inputs.items()}
+        arrays = {
+            name: convert(np.asarray(inputs[name]), dtype, f"the engine's input {name!r}")
+            for name, dtype in self._inputs.items()
+        }
         on_host = {name: array for name, array in arrays.items() if self._on_host(name)}
         addresses = {n: self._stream.upload(n, a) for n, a in arrays.items() if n not in on_host}
         layout = shapes_of(arrays), [array.tolist() for array in on_host.values()]
@@ -233,7 +243,7 @@ def parse_inspector(text: str, times: dict[str, float]) -> list[Kernel]:
         kernels.append(
             Kernel(
                 layer.get("TacticName") or name,
-                tuple(_ONNX_LAYER.findall(layer.get("Metadata", ""))),
+                trt_flavour.fused_nodes(layer),
                 tuple(trt_flavour.tensor_type(tensor) for tensor in layer.get("Inputs", [])),
                 times.get(name, 0.0),
             )

@@ -1,42 +1,58 @@
-"""Parsing an ONNX file and building a strongly typed TensorRT engine from it."""
+"""Parsing an ONNX file and building a TensorRT engine from it."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from autotune.backends import trt_flavour
-from autotune.backends.base import Settings
+from autotune.backends.base import Built, Settings
+from autotune.backends.trt_constraints import constrain
 from autotune.errors import BackendError, InputError, one_line
 from autotune.policy import Options
+from autotune.summary import Recipe
 from autotune.tensors import Tensors
 
 
+_MESSAGE_CHARACTERS = 900
+
+
 class Log:
-    """Keeps TensorRT's errors, since a call that fails only returns None or False."""
+    """Keeps what TensorRT says, since a call that fails only returns None or False."""
 
     def __init__(self, trt: Any) -> None:
         self._errors: list[str] = []
-        errors = self._errors
+        self._warnings: deque[str] = deque(maxlen=3)
+        errors, warnings = self._errors, self._warnings
 
         class Logger(trt.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(trt.ILogger.Severity.ERROR):
                     errors.append(message)
+                elif severity == trt.ILogger.Severity.WARNING:
+                    warnings.append(message)
 
         self.logger = Logger()
 
     def failure(self, action: str) -> BackendError:
-        said = " | ".join(dict.fromkeys(self._errors)) or "it gave no reason"
+        """Skipped tactics are logged as errors too, so a long message keeps its end: the cause.
+
+        Some failures, such as TensorRT 8's to start CUDA, are logged only as warnings.
+        """
+        said = " ".join(" | ".join(dict.fromkeys(self._errors or self._warnings)).split())
         self.clear()
-        return BackendError(f"TensorRT could not {action}: {one_line(said, 900)}")
+        if len(said) > _MESSAGE_CHARACTERS:
+            said = f"{said[: _MESSAGE_CHARACTERS // 3]} ... {said[-2 * _MESSAGE_CHARACTERS // 3 :]}"
+        return BackendError(f"TensorRT could not {action}: {said or 'it gave no reason'}")
 
     def clear(self) -> None:
         self._errors.clear()
+        self._warnings.clear()
 
 
 _logs: dict[str, Log] = {}
@@ -50,14 +66,27 @@ def log_for(trt: Any) -> Log:
     return _logs[trt.__name__]
 
 
-def load_plugins(trt: Any, plugins: Sequence[Path]) -> None:
+def new_builder(trt: Any) -> Any:
+    log = log_for(trt)
+    log.clear()
+    try:
+        return trt.Builder(log.logger)
+    except TypeError:  # the bindings' way of saying that TensorRT returned nothing
+        raise log.failure("start, most often because the driver is too old for it") from None
+
+
+def load_plugins(trt: Any, plugins: Sequence[Path]) -> tuple[str, ...]:
+    """Returns the libraries that do not register themselves."""
+    dynamic = []
     for path in plugins:
         try:
             library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # enough if it registers itself
         except OSError as error:
             raise InputError(f"cannot load plugin {path}: {one_line(error)}") from None
         if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
-            trt.get_plugin_registry().load_library(str(path))
+            trt_flavour.register_plugins(trt, path)
+            dynamic.append(str(path))
+    return tuple(dynamic)
 
 
 def build_engine(
@@ -67,12 +96,14 @@ def build_engine(
     samples: Sequence[Tensors],
     settings: Settings,
     target: str = "CURRENT",
-) -> Any:
-    """Return the serialised engine. With a named `target`, RTX builds without a GPU."""
-    log = log_for(trt)
-    log.clear()
-    builder = trt.Builder(log.logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    types: Mapping[str, int] | None = None,
+) -> Built:
+    """Write the engine beside `model`. With a named `target`, RTX builds without a GPU.
+
+    Given the `types` that its tensors should have, the build is weakly typed.
+    """
+    builder, log = new_builder(trt), log_for(trt)
+    network = builder.create_network(trt_flavour.network_flags(trt, types is not None))
     parser = trt.OnnxParser(network, log.logger)
     if not parser.parse_from_file(str(model)):
         raise log.failure("parse the model")
@@ -86,25 +117,32 @@ def build_engine(
     if options.optimization_level is not None:
         config.builder_optimization_level = options.optimization_level
     if options.build_route:
-        trt_flavour.set_build_route(trt, config, options.build_route)
+        trt_flavour.set_build_route(config, options.build_route)
     if settings.workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
     trt_flavour.set_target(trt, config, target)
-    _set_shapes(builder, network, config, options, samples)
+    values = _set_shapes(builder, network, config, options, samples)
+    recipe = Recipe() if types is None else constrain(trt, network, config, types)
+    recipe = recipe.model_copy(update={"shape_values": values, "workspace": settings.workspace})
 
-    with trt_flavour.timing_cache(trt, config, settings.cache):
-        engine = builder.build_serialized_network(network, config)
-    if engine is None:
+    with trt_flavour.timing_cache(trt, config, settings.cache) as warnings:
+        serialised = builder.build_serialized_network(network, config)
+    if serialised is None:
         raise log.failure("build the engine")
-    return engine
+    path = model.with_suffix(".engine")
+    path.write_bytes(serialised)
+    return Built(path, options, recipe, warnings=tuple(warnings))
 
 
 def _set_shapes(
     builder: Any, network: Any, config: Any, options: Options, samples: Sequence[Tensors]
-) -> None:
-    """An input whose range is one shape is made static, which gives the builder most freedom."""
+) -> dict[str, tuple[tuple[int, ...], ...]]:
+    """An input whose range is one shape is made static, which gives the builder most freedom.
+
+    Returns the min, opt and max values of the inputs that give a shape.
+    """
     profile = builder.create_optimization_profile()
-    needed = False
+    needed, ranges = False, {}
     for index in range(network.num_inputs):
         tensor = network.get_input(index)
         shapes = options.profile.get(tensor.name)
@@ -117,6 +155,8 @@ def _set_shapes(
             values = np.stack([sample[tensor.name].reshape(-1) for sample in samples])
             bounds = (values.min(axis=0), values[0], values.max(axis=0))
             profile.set_shape_input(tensor.name, *(bound.tolist() for bound in bounds))
+            ranges[tensor.name] = tuple(tuple(bound.tolist()) for bound in bounds)
             needed = True
     if needed:
         config.add_optimization_profile(profile)
+    return ranges

@@ -1,22 +1,31 @@
-"""Everything that differs between TensorRT 10, TensorRT 11 and TensorRT-RTX.
+"""Everything that differs between TensorRT 8.5, 8.6, 10, 11 and TensorRT-RTX.
 
-RTX numbers its versions from 1, so each difference is found by its feature, not its version.
+RTX numbers its versions from 1, so a difference is found by its feature wherever it can be.
 """
 
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
+from autotune.backends.capabilities import AMPERE, Capabilities, for_gpu
 from autotune.errors import BackendError, one_line
 from autotune.files import write_whole
+from autotune.graph.forms import FORMS
+from autotune.policy import Precision
 
 MODULES = ("tensorrt", "tensorrt_rtx")
+OLDEST = (8, 5)
+
+_ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|$)", re.DOTALL)
+_FUSED_NAMES = re.compile(r" \+ | \|\| |PWN\(|, |\)+(?=$|,| \+ )|^\{ForeignNode\[|\.\.\.|\]\}$")
 
 
 def import_tensorrt(prefer_rtx: bool = False) -> Any:
@@ -27,9 +36,9 @@ def import_tensorrt(prefer_rtx: bool = False) -> Any:
         except (ImportError, OSError) as error:
             reasons.append(one_line(error, 200))
             continue
-        if is_rtx(trt) or version_of(trt) >= (10, 0):
+        if is_rtx(trt) or version_of(trt) >= OLDEST:
             return trt
-        reasons.append(f"{module} {trt.__version__} is older than 10.0")
+        reasons.append(f"{module} {trt.__version__} is older than 8.5")
     raise BackendError(f"TensorRT cannot be loaded ({'; '.join(reasons)})")
 
 
@@ -41,6 +50,74 @@ def version_of(trt: Any) -> tuple[int, ...]:
     return tuple(int(part) for part in trt.__version__.split(".")[:2])
 
 
+def old_parser(trt: Any) -> tuple[int, int] | None:
+    """The version whose ONNX parser this has, if it is from before TensorRT 10."""
+    if is_rtx(trt) or version_of(trt) >= (10, 0):
+        return None
+    return OLDEST if version_of(trt) == OLDEST else (8, 6)
+
+
+def capabilities(trt: Any, config: Any, gpu: tuple[int, ...]) -> Capabilities:
+    """For a GPU of that compute capability."""
+    old, routes = old_parser(trt) is not None, str(getattr(config, "all_build_routes", ""))
+    has = {
+        "optimization_level": hasattr(config, "builder_optimization_level"),
+        "build_route": bool(routes),
+        "weakly_typed": hasattr(trt.BuilderFlag, "FP16"),
+    }
+    alternatives: list[dict[str, Any]] = [{"optimization_level": 5}] * has["optimization_level"]
+    alternatives += [{"build_route": "-match_ragged_mha=off"}] * ("match_ragged_mha" in routes)
+    offered: tuple[Precision, ...] = ("fp16", "bf16", "fp32", "fp16_acc32", "compensated_acc32")
+    if gpu >= AMPERE:
+        offered += ("compensated_fp16",)
+    return Capabilities(
+        formats=("fp16", "fp32") if old else for_gpu(tuple(FORMS), gpu),
+        offered=("fp16", "fp32") if old else for_gpu(offered, gpu),
+        tf32=gpu >= AMPERE,
+        lacks=tuple(name for name, present in has.items() if not present),
+        alternatives=tuple(alternatives),
+        fallback={"weakly_typed": True} if has["weakly_typed"] and not old else {},
+        weakly_typed=old,
+        int64=not old,
+        builds_use_gpu=not is_rtx(trt),
+        fallback_kernels=is_rtx(trt),
+        caveats=(f"strong typing is incomplete in TensorRT {trt.__version__}; 10.12 completes it",)
+        * ((10, 0) <= version_of(trt) < (10, 12)),
+    )
+
+
+def network_flags(trt: Any, weakly_typed: bool) -> int:
+    flags = trt.NetworkDefinitionCreationFlag
+    if old_parser(trt):
+        return 1 << int(flags.EXPLICIT_BATCH)
+    return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
+
+
+def register_plugins(trt: Any, path: Path) -> None:
+    """Load a library that does not register its own plugins."""
+    registry = trt.get_plugin_registry()
+    if not hasattr(registry, "load_library"):
+        raise BackendError(
+            f"plugin {path} needs TensorRT 8.6 or later, and this is {trt.__version__}"
+        )
+    registry.load_library(str(path))
+
+
+def numpy_name(dtype: Any) -> str:
+    """TensorRT 8's own `nptype` uses names that NumPy has dropped, and none knows bfloat16."""
+    names = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
+    return np.dtype(names.get(dtype.name, dtype.name.lower())).name
+
+
+def fused_nodes(layer: dict[str, Any]) -> tuple[str, ...]:
+    """From the inspector's description of a kernel. TensorRT 8.5 only joins their names."""
+    if "Metadata" in layer:
+        return tuple(_ONNX_LAYER.findall(layer["Metadata"]))
+    if layer.get("LayerType") in ("Reformat", "NoOp"):
+        return ()
+    return tuple(filter(None, _FUSED_NAMES.split(layer.get("Name", ""))))
+
+
 def set_target(trt: Any, config: Any, target: str) -> None:
     """RTX builds for a named compute capability. Full TensorRT builds for the GPU it runs on."""
     if is_rtx(trt):
@@ -48,17 +125,11 @@ def set_target(trt: Any, config: Any, target: str) -> None:
         config.set_compute_capability(getattr(trt.ComputeCapability, target), 0)
 
 
-def build_routes(config: Any) -> str:
-    """The JSON that describes the build routes, or nothing where there are none."""
-    return str(getattr(config, "all_build_routes", ""))
-
-
-def set_build_route(trt: Any, config: Any, route: str) -> None:
-    if not build_routes(config):
-        raise BackendError(
-            f"the policy sets a build route, and TensorRT {trt.__version__} has none"
-        )
+def set_build_route(config: Any, route: str) -> None:
+    """Python's setter drops the result, so a refusal shows only in what is read back."""
     config.build_route = route
+    if config.build_route != route:
+        raise BackendError(f"TensorRT refused the build route {route!r}")
 
 
 def tensor_type(description: dict[str, Any]) -> str:
@@ -67,24 +138,34 @@ def tensor_type(description: dict[str, Any]) -> str:
 
 
 @contextmanager
-def timing_cache(trt: Any, config: Any, path: Path | None) -> Iterator[None]:
-    """Share full TensorRT's kernel timings between builds. On RTX it would have no effect."""
+def timing_cache(trt: Any, config: Any, path: Path | None) -> Iterator[list[str]]:
+    """Share full TensorRT's kernel timings between builds. On RTX it would have no effect.
+
+    Timings hold for one setting of TF32, so builds without it have a file of their own. Yields
+    warnings.
+    """
     if path is None or is_rtx(trt):
-        yield
+        yield []
         return
+    if not config.get_flag(trt.BuilderFlag.TF32):
+        path = path.with_name(f"{path.name}.no-tf32")
+    warnings = []
     cache = config.create_timing_cache(_read(path))
-    if cache is None or not config.set_timing_cache(cache, False):  # from another GPU or version
-        cache = config.create_timing_cache(b"")
+    if cache is None or not config.set_timing_cache(cache, False):
+        warnings.append(f"{path} is damaged, or from another GPU or TensorRT, and is left unused")
+        path, cache = None, config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)
-    yield
+    yield warnings
 
     def merged(stored: bytes) -> bytes:
         latest = config.get_timing_cache()
-        if other := stored and config.create_timing_cache(stored):
-            latest.combine(other, False)
+        other = stored and config.create_timing_cache(stored)
+        if stored and not (other and latest.combine(other, False)):
+            return stored
         return bytes(latest.serialize())
 
-    _update(path, merged)
+    if path is not None:
+        _update(path, merged)
 
 
 def create_context(
@@ -119,11 +200,19 @@ def create_context(
 
 
 def _read(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""
+    """Under the lock, since Windows cannot replace a file that is open."""
+    if not path.exists():
+        return b""
+    with _lock(path):
+        return path.read_bytes()
 
 
 def _update(path: Path, change: Callable[[bytes], bytes]) -> None:
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        stored = _read(path)
+    with _lock(path):
+        stored = path.read_bytes() if path.exists() else b""
         if (changed := change(stored)) != stored:
             write_whole(path, changed)
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(path.with_name(f".{path.name}.lock"))

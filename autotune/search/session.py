@@ -59,7 +59,7 @@ class Session:
             backends.open_backend, backend, self.settings, may_simulate=may_simulate
         )
         self._description: tasks.Description | None = None
-        self.pool.setup = Bench.set_up, (self._opener, None, 0)
+        self.pool.setup = Bench.set_up, (self._opener, None, 0, 1)
         self._describing = self.pool.submit(Task(tasks.describe, limit=300))
 
     def __enter__(self) -> Session:
@@ -112,7 +112,8 @@ class Session:
             shared = wire.share(replace(problem, model=model), self.scratch.path / "samples")
         except (TypeError, AttributeError, RuntimeError, wire.PicklingError) as error:
             raise InputError(f"the metric cannot be sent to a worker: {one_line(error)}") from None
-        self.pool.setup = Bench.set_up, (self._opener, shared, max(1, cores() // self.pool.size))
+        size = self.pool.size
+        self.pool.setup = Bench.set_up, (self._opener, shared, max(1, cores() // size), size)
 
     def run(self, function: Callable[..., Any], *arguments: Any, limit: float = math.inf) -> Any:
         task = Task(function, arguments, limit)
@@ -166,10 +167,7 @@ class Session:
             self.warn("this run is SIMULATED on the CPU: no GPU is used and nothing is timed")
             return
         log.info("Using %s %s on %s", where.runtime, where.version, where.gpu)
-        if where.runtime == "TensorRT" and tuple(map(int, where.version.split(".")[:2])) < (10, 12):
-            self.warn(
-                f"strong typing is incomplete in TensorRT {where.version}; 10.12 completes it"
-            )
+        self.warn(*self.description.capabilities.caveats)
         if where.tf32_override is not None:
             self.warn(
                 "NVIDIA_TF32_OVERRIDE is set; the engine needs the same value wherever it runs"
@@ -178,7 +176,7 @@ class Session:
 
     def _jobs(self, problem: Problem) -> int:
         found = self.description
-        if found.gpu_id is None or found.builds_use_gpu:
+        if found.gpu_id is None or found.capabilities.builds_use_gpu:
             return 1
         weights = problem.model.nbytes if problem.model else 0
         on_host = found.resident_bytes + _WEIGHT_COPIES * weights

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.capabilities import Capabilities
 from autotune.graph.forms import FORMS, form_for
 from autotune.graph.groups import group, has_weights
 from autotune.graph.roles import Layer, Layers, Role
@@ -22,16 +23,6 @@ PLAIN: tuple[Precision, ...] = ("fp16", "bf16", "fp32")
 STOCK = ("fp16", "fp32+tf32", "fp32")
 """The labels of the whole-model policies that any converter offers."""
 
-# The forms that can win on each back end; the last is the one tried on the whole model.
-_FORMS_BY_BACKEND: dict[str, tuple[Precision, ...]] = {
-    "tensorrt": ("fp16_acc32", "compensated_acc32", "compensated_fp16"),
-    "onnxruntime": (
-        "compensated_weights",
-        "compensated_input",
-        "compensated_fp16",
-        "compensated_concat",
-    ),
-}
 # Slow, but the one accurate convolution left where fp32 kernels are unstable.
 _FOR_CONVOLUTIONS: Precision = "compensated_acc32"
 # Slower than what is offered, and a little more accurate.
@@ -84,15 +75,17 @@ class Space:
         constraints: Constraints,
         backend: str,
         base: Options,
-        alternatives: Sequence[dict[str, Any]],
+        capabilities: Capabilities,
     ) -> None:
         self.layers, self.constraints, self.backend = layers, constraints, backend
         self.groups = [_group(layers, names) for names in groups]
         self.group_of = {la.node.name: i for i, g in enumerate(self.groups) for la in g.layers}
         self.base = base
         convolves = any(g.operator.startswith("Conv") for g in self.groups)
-        self.alternatives = [each for each in alternatives if convolves or "layout" not in each]
-        self.offered = constraints.precisions or (*PLAIN, *_FORMS_BY_BACKEND.get(backend, ()))
+        self.capabilities, self.formats = capabilities, capabilities.formats_under(base)
+        self.alternatives = [a for a in capabilities.alternatives if convolves or "layout" not in a]
+        offered = constraints.precisions or capabilities.offered
+        self.offered = tuple(name for name in offered if name in self.formats)
         self.allowed = np.zeros((len(self.groups), len(CHOICES)), bool)
         for row, each in zip(self.allowed, self.groups, strict=True):
             pin = constraints.pins.get(each.name)
@@ -125,7 +118,8 @@ class Space:
                     exceptions[layer.node.name] = given[layer.node.name]
         products = {CHOICES[c] for c, p in zip(point.choices, self.is_product, strict=True) if p}
         # Turning TF32 off does nothing for narrow products but bar some of cuDNN's fast kernels.
-        tf32 = bool(products) and (point.options.tf32 or products <= {"fp16", "bf16"})
+        tf32 = self.capabilities.tf32 and bool(products)
+        tf32 = tf32 and (point.options.tf32 or products <= {"fp16", "bf16"})
         return Policy(
             default=default,
             operators=operators,
@@ -207,7 +201,7 @@ class Space:
         choices = list(point.choices)
         for g, each in enumerate(self.groups):
             splits = FORMS[CHOICES[choices[g]]].splits(0)
-            if form and splits and each.name not in self.constraints.pins:
+            if form in self.formats and splits and each.name not in self.constraints.pins:
                 choices[g] = CHOICES.index(self._given(each, form))
         return replace(point, choices=tuple(choices))
 

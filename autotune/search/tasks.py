@@ -5,17 +5,17 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 
-from autotune.backends.base import Kernel, Runner
+from autotune.backends.base import Built, Kernel, Runner
+from autotune.backends.capabilities import Capabilities
 from autotune.files import sha256_of
 from autotune.graph.rewrite import rewrite
-from autotune.policy import Options, Policy, ShapeRange
+from autotune.policy import Policy, ShapeRange
 from autotune.search.bench import Bench
 from autotune.search.examine import Examination, Findings
 from autotune.summary import Binding, Environment
@@ -37,19 +37,8 @@ _TIMING_ATTEMPTS = 5
 class Description:
     environment: Environment
     gpu_id: str | None
-    alternatives: list[dict[str, Any]]
-    builds_use_gpu: bool
+    capabilities: Capabilities
     resident_bytes: int
-
-
-@dataclass(frozen=True)
-class Built:
-    """`engine` is the file that the back end loads. Its folder also holds model.onnx."""
-
-    engine: Path
-    options: Options
-    warnings: tuple[str, ...] = ()
-    origins: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,19 +77,19 @@ def describe(bench: Bench) -> Description:
     return Description(
         backend.environment(),
         backend.gpu_id(),
-        backend.alternatives(),
-        backend.builds_use_gpu,
+        backend.capabilities(),
         psutil.Process().memory_info().rss,
     )
 
 
 def build(bench: Bench, policy: Policy, folder: Path) -> Built:
     folder.mkdir(exist_ok=True)
-    mixed = rewrite(bench.problem.layers, policy)
-    mixed.model.save(folder / "model.onnx")
-    with bench.gpu(alone=True) if bench.backend.builds_use_gpu else nullcontext():
-        engine = bench.backend.build(folder / "model.onnx", policy.options, bench.problem.samples)
-    return Built(engine, policy.options, tuple(mixed.warnings), mixed.model.origins)
+    problem, backend = bench.problem, bench.backend
+    mixed = rewrite(problem.layers, policy)
+    uses_gpu = backend.capabilities().builds_use_gpu
+    with bench.gpu(alone=bench.jobs == 1) if uses_gpu else nullcontext():
+        built = backend.build(mixed.model, folder, policy.options, problem.samples)
+    return replace(built, warnings=(*mixed.warnings, *built.warnings))
 
 
 def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
@@ -168,7 +157,7 @@ def confirm(bench: Bench, built: Built, runs: int, seconds: float) -> Confirmed:
         with bench.gpu(alone=True):
             timing = Timing.of(_quiet_times(runner, problem.samples[0], 4 * _ROUND_SECONDS))
     dynamic = any(-1 in binding.shape for binding in runner.bindings if binding.role == "input")
-    if dynamic and backend.has_fallback_kernels:
+    if dynamic and backend.capabilities().fallback_kernels:
         with (
             backend.load(built.engine, built.options, cached=False, fallback=True) as unspecialised,
             bench.gpu(alone=False),

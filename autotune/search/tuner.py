@@ -231,7 +231,7 @@ class Tuner:
             self._constraints,
             found.environment.backend,
             Options(profile=self.problem.profile),
-            found.alternatives,
+            found.capabilities,
         )
 
     def _params(self, policy: Policy) -> Params:

@@ -1,0 +1,76 @@
+"""What a back end can do on this version and this GPU, and fitting a policy to that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from autotune.graph.forms import FORMS
+from autotune.policy import Options, Policy, Precision
+from autotune.summary import Environment
+
+AMPERE = (8, 0)
+"""The first compute capability with bf16 and TF32."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    formats: tuple[Precision, ...] = tuple(FORMS)
+    """The precisions that it can build."""
+    offered: tuple[Precision, ...] = ("fp16", "bf16", "fp32")
+    """Those that can win on it, and so are searched by default."""
+    tf32: bool = True
+    lacks: tuple[str, ...] = ()
+    """The fields of Options that are meant for this runtime, and that this version has not."""
+    alternatives: tuple[Mapping[str, Any], ...] = ()
+    """Changes to the default options that may be faster."""
+    fallback: Mapping[str, Any] = field(default_factory=dict)
+    """A change to the options to try when nothing builds."""
+    weakly_typed: bool = False
+    """Whether every build is, whatever the options say."""
+    int64: bool = True
+    """False where an engine binds int64 inputs and outputs as int32."""
+    builds_use_gpu: bool = False
+    fallback_kernels: bool = False
+    """Whether an engine with dynamic shapes may also run unspecialised kernels."""
+    caveats: tuple[str, ...] = ()
+
+    def formats_under(self, options: Options) -> tuple[Precision, ...]:
+        """Casts do not bind a weakly typed build, so forms that are made of them mean nothing."""
+        weak = self.weakly_typed or options.weakly_typed
+        return tuple(name for name in self.formats if not (weak and FORMS[name].kernels))
+
+    def missing(self, policy: Policy) -> list[str]:
+        """The precisions and options that `policy` asks for, and that cannot be had here."""
+        asked = {policy.default, *policy.operators.values(), *policy.layers.values()}
+        formats = self.formats_under(policy.options)
+        options = policy.options.model_dump(include=set(self.lacks), exclude_defaults=True)
+        return [*sorted(asked.difference(formats)), *(f"options.{name}" for name in options)]
+
+    def adapt(self, policy: Policy) -> Policy:
+        """The nearest policy that can be built. A compensated product becomes true fp32."""
+        options = Options(**policy.options.model_dump(exclude=set(self.lacks)))
+        formats = self.formats_under(options)
+
+        def nearest(name: Precision) -> Precision:
+            return next(each for each in (name, FORMS[name].plain, "fp32") if each in formats)
+
+        if any(name.startswith("compensated") for name in self.missing(policy)):
+            options = options.model_copy(update={"tf32": False})
+        update = {
+            "default": nearest(policy.default),
+            "operators": {key: nearest(name) for key, name in policy.operators.items()},
+            "layers": {key: nearest(name) for key, name in policy.layers.items()},
+            "options": options,
+        }
+        return policy.model_copy(update=update)
+
+
+def compute_capability(environment: Environment) -> tuple[int, ...]:
+    return tuple(map(int, (environment.compute_capability or "0.0").split(".")))
+
+
+def for_gpu(names: tuple[Precision, ...], gpu: tuple[int, ...]) -> tuple[Precision, ...]:
+    """Those of `names` that a GPU has."""
+    return tuple(name for name in names if name != "bf16" or gpu >= AMPERE)
