@@ -1,0 +1,5 @@
+"""Lowering a model to what the ONNX parsers of TensorRT 8.5 and 8.6 can read."""
+
+from autotune.graph.passes.registry import lower
+
+__all__ = ["lower"]
