@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from autotune.graph.passes.bridge import Outputs, Site
+from autotune.graph.model import SMALL_BYTES
+from autotune.graph.passes.bridge import Outputs, Site, Tensor
 
 _DATA_INPUTS = {
-    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), (0,)),
+    **dict.fromkeys(("Expand", "Gather", "GatherElements", "GatherND"), (0,)),
     **dict.fromkeys(("Pad", "ScatterElements", "ScatterND"), (0, 2)),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), (0,)),
     "Equal": (0, 1),
@@ -21,8 +22,14 @@ def compute_in_int32(site: Site) -> Outputs:
     if not site.has_type(data[0], TensorProto.BOOL):
         return None
     inputs = [
-        site.cast(x, TensorProto.INT32) if index in data and x.name else x
+        _as_int32(site, x) if index in data and x.name else x
         for index, x in enumerate(site.node.inputs)
     ]
     dtype = TensorProto.BOOL if op == "Equal" else TensorProto.INT32
     return [site.cast(site.op(op, *inputs, dtype=dtype, **site.attrs), TensorProto.BOOL)]
+
+
+def _as_int32(site: Site, x: Tensor) -> Tensor:
+    if (weight := site.draft.weights.get(x.name)) and weight.nbytes <= SMALL_BYTES:
+        return site.constant(weight.array(), TensorProto.INT32)
+    return site.cast(x, TensorProto.INT32)

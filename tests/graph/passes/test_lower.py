@@ -149,6 +149,8 @@ HEADS = floats(2, 4, 5, 8)
         case("Trilu", IMAGE > 0, upper=0),
         case("Gather", X > 0, ints(2, 0), axis=1),
         case("GatherND", X > 0, ints([1, 2], [0, 1])),
+        case("Expand", X > 0, ints(2, 1, 1, 1)),
+        case("Expand", np.array([True, False]), ints(3, 1), fed=0),
         case("Equal", X > 0, X > 1),
         case("Attention", HEADS, HEADS + 1, HEADS * 2, fed=3, is_causal=1, opset=23),
         case("Attention", HEADS, HEADS[:, :2], HEADS[:, 2:], floats(5, 5) > -1, fed=4),
