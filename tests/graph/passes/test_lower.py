@@ -126,6 +126,7 @@ HEADS = floats(2, 4, 5, 8)
         case("ReduceSum", X, ints(), noop_with_empty_axes=1),
         case("ReduceSumSquare", X, noop_with_empty_axes=1),
         case("ReduceL2", X, noop_with_empty_axes=1),
+        case("Shape", X, start=0),
         case("Shape", X, start=1),
         case("Shape", X, start=-9, end=-1, opset=15),
         case("Split", X, axis=-1, num_outputs=3, outputs=3),
