@@ -13,6 +13,7 @@ import onnx_graphsurgeon as gs
 from autotune.graph.model import Model
 from autotune.graph.passes import (
     attributes,
+    batch_norm,
     booleans,
     clip,
     function_bodies,
@@ -34,6 +35,7 @@ PASSES: tuple[tuple[tuple[str, ...], Callable[[Site], Outputs]], ...] = (
     (("LayerNormalization",), normalization.decompose_layer_norm),
     (("RMSNormalization",), normalization.decompose_rms_norm),
     (("GroupNormalization",), normalization.decompose_group_norm),
+    (("BatchNormalization",), batch_norm.hide_fp16_scale),
     (("Gelu",), gelu.decompose),
     (("IsInf",), is_inf.decompose),
     (("Trilu",), trilu.decompose),
