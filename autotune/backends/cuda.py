@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import re
+import sys
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +21,8 @@ from autotune.tensors import Array, Shape
 _WARM_UP_SHARE = 0.25
 _FEWEST_RUNS = 10
 _MOST_RUNS = 2000
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_ELAPSED_TIME_V2 = 12080
 
 
 class Device:
@@ -29,6 +35,7 @@ class Device:
             raise BackendError("cuda-bindings is missing: pip install cuda-bindings") from None
         self.driver: Any = driver
         self.call("cuInit", 0)
+        self._version = self.call("cuDriverGetVersion")
         count = self.call("cuDeviceGetCount")
         if index >= count:
             raise BackendError(f"there is no GPU {index}: CUDA sees {count}")
@@ -40,7 +47,9 @@ class Device:
         try:
             status, *results = getattr(self.driver, function)(*arguments)
         except RuntimeError as error:
-            raise BackendError(f"no NVIDIA driver: {one_line(error, 120)}") from None
+            lacks = re.search(r"cu[A-Z]", str(error))  # only a missing function is named
+            fault = "the driver is too old for this cuda-bindings" if lacks else "no NVIDIA driver"
+            raise BackendError(f"{fault}: {one_line(error, 120)}") from None
         if status != self.driver.CUresult.CUDA_SUCCESS:
             raise BackendError(f"{function} failed with {status.name}")
         return results[0] if results else None
@@ -48,8 +57,25 @@ class Device:
     def activate(self) -> None:
         self.call("cuCtxSetCurrent", self._context)
 
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        """cuda-bindings 13 knows only the form of this call that came with CUDA 12.8."""
+        if self._version >= _ELAPSED_TIME_V2:
+            return float(self.call("cuEventElapsedTime", start, end))
+        elapsed = ctypes.c_float()
+        events = (ctypes.c_void_p(int(event)) for event in (start, end))
+        if status := self._library.cuEventElapsedTime(ctypes.byref(elapsed), *events):
+            name = self.driver.CUresult(status).name
+            raise BackendError(f"cuEventElapsedTime failed with {name}")
+        return elapsed.value
+
+    @cached_property
+    def _library(self) -> ctypes.CDLL:
+        return ctypes.CDLL(_LIBRARY)
+
     def identity(self) -> str:
-        return f"GPU-{uuid.UUID(bytes=bytes(self.call('cuDeviceGetUuid', self._handle).bytes))}"
+        """A MIG instance has its own. cuda-bindings 12 gives that only through the `_v2` name."""
+        name = "cuDeviceGetUuid" + "_v2" * hasattr(self.driver, "cuDeviceGetUuid_v2")
+        return f"GPU-{uuid.UUID(bytes=bytes(self.call(name, self._handle).bytes))}"
 
     def describe(self) -> dict[str, str]:
         kinds = self.driver.CUdevice_attribute
@@ -60,11 +86,10 @@ class Device:
                 "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR",
             )
         )
-        version = self.call("cuDriverGetVersion")
         return {
             "gpu": self.call("cuDeviceGetName", 256, self._handle).split(b"\0")[0].decode(),
             "compute_capability": f"{major}.{minor}",
-            "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
+            "driver": f"CUDA {self._version // 1000}.{self._version % 1000 // 10}",
         }
 
 
@@ -147,7 +172,7 @@ class Stream:
                 enqueue()
                 self._call("cuEventRecord", event, self._stream)
             self.wait()
-            return [self._call("cuEventElapsedTime", a, b) for a, b in pairwise(events)]
+            return [self._device.elapsed_ms(a, b) for a, b in pairwise(events)]
 
         times: list[float] = []
         start = time.monotonic()
