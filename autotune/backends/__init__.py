@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
+
 from autotune.backends.base import Backend, Settings
 from autotune.backends.machine import has_gpu
-from autotune.backends.onnxruntime import OnnxRuntime
-from autotune.backends.simulate import Simulate
-from autotune.backends.tensorrt import TensorRT
 from autotune.errors import BackendError, InputError, some
 
-BACKENDS: dict[str, type[Backend]] = {
-    "tensorrt": TensorRT,
-    "onnxruntime": OnnxRuntime,
-    "simulate": Simulate,
+BACKENDS = {
+    "tensorrt": "autotune.backends.tensorrt:TensorRT",
+    "onnxruntime": "autotune.backends.onnxruntime:OnnxRuntime",
+    "simulate": "autotune.backends.simulate:Simulate",
 }
+"""Each is imported when it is opened, so that running an engine needs no other runtime."""
 
 
 def check_name(name: str) -> None:
@@ -25,15 +25,16 @@ def open_backend(name: str, settings: Settings, *, may_simulate: bool = False) -
     """A named back end never falls back, and `auto` simulates only where there is no GPU."""
     check_name(name)
     if name != "auto":
-        return BACKENDS[name](settings)
+        backend: Backend = resolve_name(BACKENDS[name])(settings)
+        return backend
     if not has_gpu():
         if may_simulate:
-            return Simulate(settings)
+            return open_backend("simulate", settings)
         raise BackendError("this machine has no NVIDIA GPU; to simulate, add --backend simulate")
     reasons = []
-    for candidate in (TensorRT, OnnxRuntime):
+    for candidate in ("tensorrt", "onnxruntime"):
         try:
-            return candidate(settings)
+            return open_backend(candidate, settings)
         except BackendError as error:
             reasons.append(str(error))
     raise BackendError(
