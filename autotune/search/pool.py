@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import queue
 import re
 import signal
@@ -15,6 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from autotune.errors import AutotuneError, BackendError, DiskError, one_line
 from autotune.search import wire
@@ -68,6 +71,7 @@ class _Worker:
                 stderr=stream,
                 env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
                 start_new_session=True,  # Ctrl-C is for the parent to handle
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # on Windows too
             )
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
@@ -76,8 +80,18 @@ class _Worker:
         with suppress(OSError):  # its death is on its way to the inbox
             wire.send(self.process.stdin, (function, arguments))
 
-    def kill(self) -> None:
+    def start_dying(self) -> None:
+        """In a virtual environment on Windows, `process` only launches the interpreter."""
+        if platform.system() == "Windows" and self.process.poll() is None:
+            with suppress(psutil.Error):
+                children = psutil.Process(self.process.pid).children()
+                for child in children:
+                    child.kill()
+                psutil.wait_procs(children, _EXIT_SECONDS)
         self.process.kill()
+
+    def kill(self) -> None:
+        self.start_dying()
         self.process.wait()
         assert self.process.stdin is not None
         with suppress(OSError):
@@ -202,13 +216,14 @@ class Pool:
         if worker is not None and worker in self._workers:
             self._workers.remove(worker)
             worker.kill()
-            worker.log.unlink(missing_ok=True)
+            with suppress(PermissionError):  # Windows keeps a file that any process has open
+                worker.log.unlink(missing_ok=True)
 
     def close(self, keep_unused: bool = False) -> None:
         """Stop the workers. A later task starts a fresh one."""
         ending = [w for w in self._workers if not keep_unused or w.setup is not None]
         for worker in ending:
-            worker.process.kill()
+            worker.start_dying()
         for worker in ending:
             self.retire(worker)
 

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import traceback
+from pathlib import Path
 from typing import IO, Any
 
 from autotune.errors import AutotuneError, BackendError, one_line
@@ -25,9 +26,13 @@ def main(reply_descriptor: int) -> None:
     if sys.platform == "linux":  # works even while a hung library holds the interpreter
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     replies = os.fdopen(reply_descriptor, "wb")
+    # On Windows, a pending read of standard input blocks the loading of some DLLs.
+    requests = os.fdopen(os.dup(0), "rb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     faulthandler.enable()
     tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, tasks), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, tasks), daemon=True).start()
     bench = Bench(lambda waiting: wire.send(replies, ("waiting", waiting)))
     while True:
         function, arguments = tasks.get()
