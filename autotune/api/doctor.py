@@ -11,18 +11,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from autotune._version import __version__
 from autotune.api.building import build
-from autotune.backends import BACKENDS
-from autotune.backends.machine import has_gpu
+from autotune.backends import BACKENDS, machine
 from autotune.errors import AutotuneError
 from autotune.policy import Policy
 
-_REMEDIES = {
-    "tensorrt": "pip install tensorrt cuda-bindings (or tensorrt-rtx). On a Jetson "
-    "use the system's TensorRT, from a virtual environment made with --system-site-packages.",
-    "onnxruntime": "pip uninstall -y onnxruntime onnxruntime-gpu && "
-    "pip install 'onnxruntime-gpu[cuda,cudnn]' cuda-bindings",
-    "simulate": "pip install --force-reinstall onnxruntime",
-}
+_JETPACK_6 = 36
+_NO_ONNXRUNTIME = "pip uninstall -y onnxruntime onnxruntime-gpu"
 
 
 @dataclass(frozen=True)
@@ -43,6 +37,9 @@ class Health:
     auto: str | None
     """The back end that `auto` takes."""
     warnings: list[str]
+    driver: str | None
+    """The newest CUDA version that the driver runs, such as `CUDA 12.6`."""
+    jetson_release: int | None
 
 
 def examine_machine() -> Health:
@@ -54,14 +51,16 @@ def examine_machine() -> Health:
             ("onnx", "tensorrt", "cuda-bindings")
         )
     }
+    cuda, jetson = machine.driver_cuda(), machine.jetson_release()
+    advice = remedies(cuda, jetson)
     warnings = []
     if {"onnxruntime", "onnxruntime-gpu"} <= packages.keys():
         warnings.append(
             "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files: "
-            + _REMEDIES["onnxruntime"]
+            + advice["onnxruntime"]
         )
-    gpu = has_gpu()
-    backends = [_try(name, gpu) for name in BACKENDS]
+    gpu = machine.has_gpu()
+    backends = [_try(name, gpu, advice[name]) for name in BACKENDS]
     usable = [each.name for each in backends if each.works and (each.name != "simulate") == gpu]
     auto = usable[0] if usable else None
     return Health(
@@ -72,14 +71,45 @@ def examine_machine() -> Health:
         backends,
         auto,
         warnings,
+        f"CUDA {cuda[0]}.{cuda[1]}" if cuda else None,
+        jetson,
     )
 
 
-def _try(backend: str, gpu: bool) -> BackendHealth:
-    if backend != "simulate" and not gpu:
-        return BackendHealth(
-            backend, False, "needs an NVIDIA GPU and its driver", _REMEDIES[backend]
+def remedies(cuda: tuple[int, int] | None, jetson: int | None) -> dict[str, str]:
+    """How to get each back end, given the driver's CUDA version and Jetson Linux's release."""
+    tensorrt = "pip install tensorrt cuda-bindings (or tensorrt-rtx)"
+    onnxruntime = f'{_NO_ONNXRUNTIME} && pip install "onnxruntime-gpu[cuda,cudnn]" cuda-bindings'
+    if jetson is not None and jetson < _JETPACK_6:
+        tensorrt = onnxruntime = (
+            "before JetPack 6, NVIDIA's packages are for a Python that is too old for autotune. "
+            "Tune on another machine with the same TensorRT version, and build its model.onnx "
+            "here with the trtexec command in report.html."
         )
+    elif jetson is not None:
+        tensorrt = (
+            "use JetPack's TensorRT, from a virtual environment made with --system-site-packages, "
+            "and pip install cuda-bindings"
+        )
+        onnxruntime = (
+            f"{_NO_ONNXRUNTIME}, then install cuda-bindings and an onnxruntime-gpu that was built "
+            "for this JetPack, not PyPI's"
+        )
+    elif cuda is not None and cuda < (12, 2):
+        tensorrt = onnxruntime = "update the NVIDIA driver to R535 or later, and run this again"
+    elif cuda is not None and cuda < (13, 0):
+        tensorrt = (
+            "pip uninstall -y tensorrt tensorrt-cu13 tensorrt-cu13-bindings tensorrt-cu13-libs && "
+            "pip install tensorrt-cu12 cuda-bindings"
+        )
+        onnxruntime = onnxruntime.replace("cudnn]", "cudnn]<1.27")  # the last for CUDA 12
+    simulate = "pip install --force-reinstall onnxruntime"
+    return {"tensorrt": tensorrt, "onnxruntime": onnxruntime, "simulate": simulate}
+
+
+def _try(backend: str, gpu: bool, remedy: str) -> BackendHealth:
+    if backend != "simulate" and not gpu:
+        return BackendHealth(backend, False, "needs an NVIDIA GPU and its driver", remedy)
     weight = numpy_helper.from_array(np.ones((8, 8, 1, 1), np.float32), "w")
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 8, 8, 8]) for name in "xy")
     graph = helper.make_graph(
@@ -89,7 +119,7 @@ def _try(backend: str, gpu: bool) -> BackendHealth:
     try:
         result = build(model, Policy.uniform("fp16"), max_err=0.1, backend=backend)
     except AutotuneError as error:
-        return BackendHealth(backend, False, str(error), _REMEDIES[backend])
+        return BackendHealth(backend, False, str(error), remedy)
     where = result.to_dict()["environment"]
     detail = f"{where['runtime']} {where['version']} on {where['gpu'] or 'the CPU'}"
     return BackendHealth(backend, True, detail)

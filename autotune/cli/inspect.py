@@ -137,6 +137,8 @@ def doctor(json: o.Json = False) -> None:
 def _print_health(health: Health, page: Page) -> None:
     page.say(f"autotune {health.autotune} on Python {health.python}")
     page.say(f"NVIDIA GPU: {'found' if health.has_gpu else 'none found'}")
+    if health.driver:
+        page.say(f"Driver: {health.driver}")
     page.say("Packages: " + ", ".join(f"{name} {v}" for name, v in health.packages.items()))
     for backend in health.backends:
         page.gap()
