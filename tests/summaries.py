@@ -1,7 +1,7 @@
 """Summaries of made-up runs, for the tests of the reports."""
 
 from autotune.policy import Options, ShapeRange
-from autotune.summary import Binding, Candidate, Data, Engine, Environment, Layer, Summary
+from autotune.summary import Binding, Candidate, Data, Engine, Environment, Layer, Recipe, Summary
 
 LIMIT = 1e-3
 HOSTILE = "[red]</td><script>alert(1)</script>\x1b[2J\n\"'&:smile:"
@@ -21,9 +21,9 @@ def candidate(number, label, latency, error, status=None, **fields):
 
 
 def engine(*bindings, file="model.engine"):
-    """Each binding is a name, a role, a dtype and a shape."""
-    fields = ("name", "role", "dtype", "shape")
-    made = tuple(Binding(**dict(zip(fields, binding, strict=True))) for binding in bindings)
+    """Each binding is a name, a role, a dtype and a shape, and maybe model_dtype and is_shape."""
+    fields = ("name", "role", "dtype", "shape", "model_dtype", "is_shape")
+    made = tuple(Binding(**dict(zip(fields, binding, strict=False))) for binding in bindings)
     return Engine(file=file, sha256="ab" * 32, bindings=made)
 
 
@@ -102,6 +102,17 @@ def tuned(**changes):
         "autotune": "0.1.0",
     }
     return Summary(**fields | changes)
+
+
+def built_with(version="10.16.1", plugins=(), options=None, **recipe):
+    made = tuned().engine.model_copy(update={"recipe": Recipe(**recipe)})
+    where = environment(version=version)
+    return tuned(engine=made, environment=where, plugins=plugins, options=options or Options())
+
+
+def constrained(layers):
+    precisions = {f"/encoder/layer.{i}/attention/MatMul": "fp32" for i in range(layers)}
+    return built_with("8.6.2", weakly_typed=True, fp16=True, layer_precisions=precisions)
 
 
 def on_onnxruntime(**changes):

@@ -7,8 +7,10 @@ from pathlib import Path
 import onnx.parser
 import pytest
 import summaries
+from command import autotune
 from google.protobuf import text_format
 
+from autotune import Policy, Result
 from autotune.errors import BackendError, InputError
 from autotune.files import sha256_of
 from autotune.policy import Options
@@ -107,8 +109,39 @@ def test_the_graph_decides_whether_an_axis_is_the_batch(write, repository, body,
     assert config(repository / "net").max_batch_size == batch
 
 
-def test_a_scalar_has_one_element_and_no_reshape(write, repository):
-    assert "no scalars, so 'k'" in write(X, Y, ("k", "input", "int64", ()))
+def test_dynamic_batching_is_announced_where_triton_turns_it_on(write):
+    assert "dynamic batching on, and merge requests into batches of up to 32" in write()
+    assert "dynamic batching" not in write(options=Options())
+
+
+def test_a_shape_input_is_marked(write, repository):
+    write(X, Y, ("size", "input", "int64", (2,), None, True))
+    assert [each.is_shape_tensor for each in config(repository / "net").input] == [False, True]
+
+
+def test_tensorrt_8_serves_int64_as_int32(write, repository):
+    notes = write(("ids", "input", "int32", (8,), "int64"), ("mask", "input", "int32", (8,)), Y)
+    assert tensors(config(repository / "net").input)[0] == ("ids", "TYPE_INT32", [8])
+    assert "int64 tensors 'ids' are int32" in notes and "values that fit" in notes
+
+
+def test_a_scalar_on_tensorrt_is_refused_and_the_results_are_kept(tmp_path, monkeypatch):
+    (tmp_path / "built").mkdir()
+    (tmp_path / "built/model.engine").write_bytes(b"plan")
+    engine = summaries.engine(X, Y, ("k", "input", "int64", ()))
+    engine = engine.model_copy(update={"sha256": sha256_of(tmp_path / "built/model.engine")})
+    result = Result(summaries.tuned(engine=engine), Policy.uniform("fp16"), tmp_path / "built", [])
+    monkeypatch.setattr("autotune.tune", lambda *_, **__: result)
+    ran = autotune("net.onnx", "--backend", "tensorrt", "--triton", "models", cwd=tmp_path)
+    assert "cannot load the scalars 'k'" in ran.refusal(2)
+    assert ran.refusal(2).endswith("The results are saved in net.autotune")
+    assert (tmp_path / "net.autotune/model.engine").read_bytes() == b"plan"
+    assert not (tmp_path / "models").exists()
+
+
+def test_a_scalar_on_onnxruntime_has_one_element_and_no_reshape(write, repository):
+    notes = write(X, Y, ("k", "input", "int64", ()), make=summaries.on_onnxruntime)
+    assert "no scalars, so 'k'" in notes
     scalar = config(repository / "net").input[1]
     assert (list(scalar.dims), scalar.HasField("reshape")) == ([1], False)
 

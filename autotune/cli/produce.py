@@ -202,7 +202,11 @@ def _produce(
     result._finish_with(_gpu_command(model, folder, carried))
     files, summary = result.save(folder), result._summary
     if triton is not None and summary.engine is not None:
-        for note in write_repository(summary, folder / summary.engine.file, triton, name):
+        try:
+            notes = write_repository(summary, folder / summary.engine.file, triton, name)
+        except autotune.AutotuneError as error:
+            raise type(error)(f"{error}. The results are saved in {folder}") from error
+        for note in notes:
             console.say(note)
         files.append(triton / name)
     console.show(summary, files, as_json)

@@ -146,9 +146,18 @@ def _shape_notes(summary: Summary, bindings: Sequence[Binding], batch: int) -> l
             "max_batch_size is 0, so Triton will not batch requests: that needs every input and "
             "output to start with one batch axis whose range starts at 1."
         )
+    if batch > 1:
+        notes.append(
+            "Triton will turn dynamic batching on, and merge requests into batches of up to "
+            f"{batch}, unless the server has --disable-auto-complete-config."
+        )
     if scalars := [binding.name for binding in bindings if not binding.shape]:
-        risk = "; its TensorRT back end may refuse them" if summary.backend == "tensorrt" else ""
-        notes.append(f"Triton has no scalars, so {some(scalars)} got the shape [1]{risk}.")
+        notes.append(f"Triton has no scalars, so {some(scalars)} got the shape [1].")
+    if narrowed := [b.name for b in bindings if (b.model_dtype, b.dtype) == ("int64", "int32")]:
+        notes.append(
+            f"The model's int64 tensors {some(narrowed)} are int32 in this engine and in Triton, "
+            "so clients must send int32, with values that fit."
+        )
     if barriers := [binding.name for binding in bindings if binding.role == "barrier"]:
         notes.append(f"Clients need not ask for the barrier outputs {some(barriers)}.")
     return notes

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from google.protobuf.text_encoding import CEscape
 
-from autotune.errors import InputError
+from autotune.errors import InputError, some
 from autotune.policy import Options, ort_cuda_options
 from autotune.summary import Binding, Summary
 
@@ -26,6 +26,11 @@ _GRAPH_LEVELS = {"all": 0, "basic": -1, "none": 2}
 
 def config_text(summary: Summary, bindings: Sequence[Binding], name: str, batch: int) -> str:
     on_tensorrt = summary.backend == "tensorrt"
+    if on_tensorrt and (scalars := [binding.name for binding in bindings if not binding.shape]):
+        raise InputError(
+            f"Triton's TensorRT back end cannot load the scalars {some(scalars)}; "
+            "export the model with the shape [1] for them"
+        )
     lines = [
         f"name: {_string(name)}",
         f'platform: "{"tensorrt_plan" if on_tensorrt else "onnxruntime_onnx"}"',
@@ -98,6 +103,7 @@ def _tensor(binding: Binding, *, batched: bool) -> list[str]:
         f"  dims: [ {', '.join(map(str, dims or (1,)))} ]",
         # Triton refuses an empty reshape in a model that does not batch.
         *(["  reshape: { shape: [ ] }"] * (batched and not dims)),
+        *(["  is_shape_tensor: true"] * binding.is_shape),
         "}",
     ]
 
