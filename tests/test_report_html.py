@@ -44,6 +44,27 @@ def test_the_verdict_comes_first_and_the_command_can_be_copied():
     assert trtexec_command(summaries.tuned()) in text
 
 
+def test_a_weakly_typed_engine_needs_its_command_which_folds_when_long():
+    assert "model.onnx alone" not in text_of(summaries.tuned())
+    for layers, folded in ((2, False), (1000, True)):
+        summary = summaries.constrained(layers)
+        assert "model.onnx alone does not fix its precisions" in text_of(summary)
+        assert trtexec_command(summary) in text_of(summary)
+        assert ("<details>" in render(summary).partition('id="deploy"')[2]) == folded
+
+
+def test_a_missing_command_is_explained():
+    text = text_of(summaries.built_with(weakly_typed=True, layer_precisions={"a,b": "fp32"}))
+    assert "because --layerPrecisions cannot take the ',' in the name 'a,b'." in text
+
+
+def test_callers_of_an_engine_are_told_of_nvtx_and_of_narrowed_types():
+    engine = summaries.engine(("ids", "input", "int32", (8,), "int64"))
+    text = text_of(summaries.tuned(engine=engine))
+    assert "NVTX verbosity to none" in text and "int32 (int64 in the model)" in text
+    assert "NVTX" not in text_of(summaries.on_onnxruntime())
+
+
 def test_onnxruntime_gets_its_snippet():
     summary = summaries.on_onnxruntime()
     assert onnxruntime_snippet(summary) in text_of(summary)

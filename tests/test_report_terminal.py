@@ -132,6 +132,12 @@ def test_an_ascii_console_spells_out_other_characters():
     assert b"\\xe9" in stream.buffer.getvalue()
 
 
+def test_a_weakly_typed_engine_points_to_the_report():
+    sentence = "model.onnx alone does not fix its precisions: report.html says how to rebuild it."
+    assert sentence in prose(printed(summaries.constrained(2)))
+    assert "weakly" not in printed(summaries.tuned())
+
+
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_a_shell_reads_back_a_word_with_control_characters():
     word = "a\x1b'b\\n\né $HOME"

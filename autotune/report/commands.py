@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from autotune.policy import Options, ort_cuda_options, ort_graph_level
-from autotune.report.wording import shell_word
-from autotune.summary import Summary
+import re
+from collections.abc import Mapping
+
+from autotune.policy import ort_cuda_options, ort_graph_level
+from autotune.report.wording import on_windows, plain, shell_word
+from autotune.summary import Recipe, Summary
 
 RTX = "TensorRT-RTX"
+
+_LONGEST_LINUX_ARGUMENT = 2**17 - 1
+_LONGEST_CMD_LINE = 8191
+
+
+class _Inexpressible(Exception):
+    """Why the tool cannot be told to repeat a build."""
 
 
 def trtexec_command(summary: Summary) -> str | None:
@@ -14,34 +24,17 @@ def trtexec_command(summary: Summary) -> str | None:
 
     None if this run made no TensorRT engine, or if the tool cannot express its options.
     """
+    return command_or_obstacle(summary)[0]
+
+
+def command_or_obstacle(summary: Summary) -> tuple[str | None, str | None]:
+    """The command, or else why a TensorRT engine has none."""
     if summary.backend != "tensorrt" or summary.command == "verify" or not summary.met:
-        return None
-    options, environment = summary.options, summary.environment
-    # The tools split their lists at commas and quotes, and have no way to escape either.
-    if any(mark in name for name in options.profile for mark in ",'"):
-        return None
-    flags = ["--onnx=model.onnx", "--saveEngine=rebuilt.engine"]
-    if environment.runtime == RTX:
-        if summary.plugins or options.build_route:
-            return None
-        # RTX is always strongly typed, and turning TF32 off has no effect on it.
-        tool = "tensorrt_rtx"
-        flags += ["--useGpu"] + ["--specializeStrategyDS=eager"] * bool(options.profile)
-    else:
-        tool = "trtexec"
-        if environment.version.startswith("10."):
-            flags.append("--stronglyTyped")
-        if not options.tf32:
-            flags.append("--noTF32")
-    flags += _shape_flags(options)
-    if options.optimization_level is not None:
-        flags.append(f"--builderOptimizationLevel={options.optimization_level}")
-    if options.build_route:
-        flags.append(f"--setBuildRoute={options.build_route}")
-    flags += [f"--staticPlugins={library}" for library in summary.plugins]
-    if environment.tf32_override is not None:
-        tool = f"NVIDIA_TF32_OVERRIDE={shell_word(environment.tf32_override)} {tool}"
-    return " ".join([tool, *map(shell_word, flags)])
+        return None, None
+    try:
+        return _command(summary), None
+    except _Inexpressible as obstacle:
+        return None, str(obstacle)
 
 
 def onnxruntime_snippet(summary: Summary) -> str:
@@ -63,14 +56,94 @@ def onnxruntime_snippet(summary: Summary) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _shape_flags(options: Options) -> list[str]:
-    def entry(name: str, shape: tuple[int, ...]) -> str:
-        quoted = f"'{name}'" if ":" in name else name
-        return f"{quoted}:{'x'.join(map(str, shape)) or 'scalar'}"
+def _command(summary: Summary) -> str:
+    environment = summary.environment
+    recipe = summary.engine.recipe if summary.engine else Recipe()
+    flags = ["--onnx=model.onnx", "--saveEngine=rebuilt.engine"]
+    if environment.runtime == RTX:
+        tool, flags = "tensorrt_rtx", flags + _rtx_flags(summary, recipe)
+    else:
+        tool, flags = "trtexec", flags + _trtexec_flags(summary, recipe)
+    if recipe.workspace is not None:
+        flags.append(f"--memPoolSize=workspace:{recipe.workspace / 2**20:.12g}")  # in MiB
+    if (override := environment.tf32_override) is not None:
+        setting = f"NVIDIA_TF32_OVERRIDE={shell_word(override)}"
+        tool = f"set {setting}&& {tool}" if on_windows() else f"{setting} {tool}"
+    command = " ".join([tool, *map(shell_word, flags)])
+    if not on_windows():
+        if any(len(flag.encode(errors="replace")) > _LONGEST_LINUX_ARGUMENT for flag in flags):
+            raise _Inexpressible("an argument would pass Linux's limit of 128 KiB")
+    elif len(command) > _LONGEST_CMD_LINE:
+        raise _Inexpressible("it would pass cmd.exe's limit of 8,191 characters")
+    elif any(plain(flag) != flag for flag in flags):
+        raise _Inexpressible("cmd.exe cannot take a name with control characters")
+    return command
 
-    return [
-        f"--{bound}Shapes="
-        + ",".join(entry(name, getattr(shapes, bound)) for name, shapes in options.profile.items())
-        for bound in ("min", "opt", "max")
-        if options.profile
+
+def _rtx_flags(summary: Summary, recipe: Recipe) -> list[str]:
+    """RTX is always strongly typed, and turning TF32 off has no effect on it."""
+    options = summary.options
+    if summary.plugins or options.build_route:
+        raise _Inexpressible("autotune knows no tensorrt_rtx flag for plugins or a build route")
+    shapes = _shape_flags(summary, recipe, scalars=True)
+    flags = ["--useGpu", *["--specializeStrategyDS=eager"] * bool(shapes), *shapes]
+    if options.optimization_level is not None:
+        flags.append(f"--builderOptimizationLevel={options.optimization_level}")
+    return flags
+
+
+def _trtexec_flags(summary: Summary, recipe: Recipe) -> list[str]:
+    options = summary.options
+    version = tuple(map(int, re.findall(r"\d+", summary.environment.version)))
+    flags = []
+    if recipe.weakly_typed:
+        flags += ["--fp16"] * recipe.fp16 + _constraint_flags(recipe)
+    elif version[:1] == (10,):
+        flags.append("--stronglyTyped")
+    if not options.tf32:
+        flags.append("--noTF32")
+    flags += _shape_flags(summary, recipe, scalars=version >= (10,))
+    if options.optimization_level is not None and version >= (8, 6):
+        flags.append(f"--builderOptimizationLevel={options.optimization_level}")
+    if options.build_route:
+        flags.append(f"--setBuildRoute={options.build_route}")
+    for library in summary.plugins:
+        kind = "dynamicPlugins" if library in recipe.dynamic_plugins else "staticPlugins"
+        flags.append(f"--{kind if version >= (8, 6) else 'plugins'}={library}")
+    return flags
+
+
+def _constraint_flags(recipe: Recipe) -> list[str]:
+    """An entry is split at its last colon, so the colons in a layer's name need no quotes."""
+    outputs = {name: "+".join(types) for name, types in recipe.layer_output_types.items() if types}
+    flags = [
+        *_list_flag("--layerPrecisions", recipe.layer_precisions),
+        *_list_flag("--layerOutputTypes", outputs),
     ]
+    return ["--precisionConstraints=obey", *flags] if flags else []
+
+
+def _shape_flags(summary: Summary, recipe: Recipe, *, scalars: bool) -> list[str]:
+    """An input that gives a shape has its values listed in place of its own shape."""
+    ranges = {name: (r.min, r.opt, r.max) for name, r in summary.options.profile.items()}
+    ranges |= recipe.shape_values
+    flags = []
+    for index, bound in enumerate(("min", "opt", "max")):
+        entries = {
+            name: "x".join(map(str, each[index])) or "scalar"
+            for name, each in ranges.items()
+            if scalars or each[index]
+        }
+        flags += _list_flag(f"--{bound}Shapes", entries, quote_colons=True)
+    return flags
+
+
+def _list_flag(flag: str, entries: Mapping[str, str], *, quote_colons: bool = False) -> list[str]:
+    """The tools split at commas and quotes, read a star as a wildcard, and have no escape."""
+    items = []
+    for name, value in entries.items():
+        # As a pattern, the name of an unnamed layer matches only itself.
+        if mark := re.search(r"[,'*]", name.replace("(Unnamed Layer* ", "")):
+            raise _Inexpressible(f"{flag} cannot take the {mark[0]!r} in the name {name!r}")
+        items.append(f"'{name}':{value}" if quote_colons and ":" in name else f"{name}:{value}")
+    return [f"{flag}={','.join(items)}"] if items else []

@@ -10,13 +10,14 @@ from markupsafe import Markup
 
 from autotune.report import wording
 from autotune.report.chart import front_svg
-from autotune.report.commands import onnxruntime_snippet, trtexec_command
+from autotune.report.commands import command_or_obstacle, onnxruntime_snippet
 from autotune.report.comparison import compare
 from autotune.summary import Layer, Summary
 
 __all__ = ["front_svg", "render"]
 
 _LAYERS_IN_VIEW = 25
+_COMMAND_IN_VIEW = 800
 
 
 def render(summary: Summary) -> str:
@@ -31,6 +32,7 @@ def render(summary: Summary) -> str:
     )
     templates.filters["breakable"] = _breakable
     layers = sorted(summary.layers, key=lambda x: (-(x.share or 0), x.precision == "fp16"))
+    command, obstacle = command_or_obstacle(summary)
     return templates.get_template("report.html").render(
         summary=summary,
         wording=wording,
@@ -41,7 +43,9 @@ def render(summary: Summary) -> str:
         layers_in_view=_LAYERS_IN_VIEW,
         operators=_by_operator(layers) if len(layers) > _LAYERS_IN_VIEW else [],
         precisions=Counter(layer.precision for layer in layers).most_common(),
-        command=trtexec_command(summary),
+        command=command,
+        obstacle=obstacle,
+        command_in_view=_COMMAND_IN_VIEW,
         snippet=onnxruntime_snippet(summary).splitlines(),
         environment=_environment(summary),
     )

@@ -36,6 +36,9 @@ def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> 
     for finding in wording.findings(summary):
         page.gap()
         page.say(finding)
+    if wording.weakly_typed(summary):
+        page.gap()
+        page.say(f"{wording.WEAKLY_TYPED}: report.html says how to rebuild it.")
     if not summary.met:
         _print_miss(page, summary)
     if summary.data.kind == "random":

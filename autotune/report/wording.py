@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import platform
+import re
 import shlex
 import unicodedata
 
@@ -15,6 +17,7 @@ RANDOM_DATA = (
     "that real inputs show. Pass real samples with --data."
 )
 SIMULATED = "This was simulated on the CPU: nothing was measured on a GPU."
+WEAKLY_TYPED = "This engine is weakly typed, so model.onnx alone does not fix its precisions"
 FINISH = "To finish on a GPU, run: "
 
 _UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
@@ -31,8 +34,15 @@ def plain(text: object) -> str:
     )
 
 
+def on_windows() -> bool:
+    """Commands are written for cmd.exe there, and for a POSIX shell elsewhere."""
+    return platform.system() == "Windows"
+
+
 def shell_word(word: str) -> str:
     """Quote one argument so that it is safe both to display and to paste into a shell."""
+    if on_windows():
+        return _cmd_word(plain(word))
     if plain(word) == word:
         return shlex.quote(word)
     escaped = (
@@ -40,6 +50,20 @@ def shell_word(word: str) -> str:
         for byte in word.encode(errors="surrogateescape")
     )
     return f"$'{''.join(escaped)}'"
+
+
+def _cmd_word(word: str) -> str:
+    """cmd.exe expands % even inside quotes, and a backslash is special only before a quote."""
+    if re.fullmatch(r"[\w@+=:./\\-]+", word):
+        return word
+    parts = (re.sub(r'(\\+)(?="|$)', r"\1\1", part).replace('"', '""') for part in word.split("%"))
+    return "^%".join(f'"{part}"' for part in parts)
+
+
+def weakly_typed(summary: Summary) -> bool:
+    """Whether this run built an engine whose precisions the builder's options decided."""
+    engine = summary.engine
+    return summary.command != "verify" and engine is not None and engine.recipe.weakly_typed
 
 
 def count(number: int, noun: str) -> str:
