@@ -72,6 +72,8 @@ class Recipe(_Record):
     weakly_typed: bool = False
     fp16: bool = False
     """Whether a weakly typed build had the FP16 flag."""
+    int8: bool = False
+    """Whether it had the INT8 flag, which a model with Q/DQ nodes needs."""
     layer_precisions: dict[str, str] = {}
     """Its constraints, `fp16` or `fp32`, by the name of TensorRT's layer."""
     layer_output_types: dict[str, tuple[str, ...]] = {}

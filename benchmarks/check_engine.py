@@ -26,6 +26,7 @@ except ImportError:
     import tensorrt_rtx as trt
 
 Tensors = dict[str, np.ndarray]
+TYPES = {"FLOAT": "float32", "HALF": "float16"}
 LOGGER = trt.Logger(trt.Logger.ERROR)
 
 
@@ -47,7 +48,7 @@ class Replay:
         self.host, self.device = {}, {}
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             shape, dtype = self.context.get_tensor_shape(name), engine.get_tensor_dtype(name)
-            self.host[name] = np.empty(tuple(shape), trt.nptype(dtype))
+            self.host[name] = np.empty(tuple(shape), TYPES.get(dtype.name, dtype.name.lower()))
             self.device[name] = cuda("cuMemAlloc", self.host[name].nbytes)
             self.context.set_tensor_address(name, int(self.device[name]))
         self.upload(sample)

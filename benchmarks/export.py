@@ -12,6 +12,7 @@ weights come from huggingface.co.
     dinov2    facebook/dinov2-small          dynamo       4        16 x 3 x 224 x 224
     whisper   openai/whisper-tiny, encoder   dynamo       4        4 x 80 x 3000
     t5        google/flan-t5-small, encoder  TorchScript  4        32 x 128 tokens
+    distilbert  distilbert-base-uncased, SST-2  TorchScript  4     32 x 128 tokens
     vit       google/vit-base-patch16-224    dynamo       2        1 x 3 x 224 x 224
     detr      facebook/detr-resnet-50        TorchScript  2        1 x 3 x 320 x 320
 
@@ -47,6 +48,7 @@ TOLERANCE = 1e-3  # Largest error against PyTorch, relative to the output's larg
 MINILM = "Xenova/all-MiniLM-L6-v2"
 WHISPER = "openai/whisper-tiny"
 T5 = "google/flan-t5-small"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DETR = "facebook/detr-resnet-50"
 
 
@@ -176,6 +178,13 @@ RECIPES = {
         lambda count: tokens(T5, ["input_ids", "attention_mask"], count),
         exporter="torchscript",
         batch_size=32,
+    ),
+    "distilbert": Recipe(
+        lambda: transformers.AutoModelForSequenceClassification.from_pretrained(DISTILBERT),
+        lambda count: tokens(DISTILBERT, ["input_ids", "attention_mask"], count),
+        exporter="torchscript",
+        batch_size=32,
+        outputs=("logits",),
     ),
     "vit": Recipe(
         lambda: transformers.ViTForImageClassification.from_pretrained(

@@ -27,7 +27,7 @@ from pydantic import TypeAdapter
 
 import autotune
 from autotune.api.loading import read_results
-from autotune.backends.base import Settings
+from autotune.backends.base import Built, Settings
 from autotune.budget import Budget
 from autotune.graph.load import load_model
 from autotune.policy import Options
@@ -45,21 +45,28 @@ ROWS = (
     "minilm-onnxruntime",
     "resnet18-onnxruntime",
 )
-CELLS = ("half", "quarter", "1e-3")
+OLD_TENSORRT_ROWS = ("resnet50-tensorrt8", "minilm-tensorrt8")
+"""They need a Python that has TensorRT 8, and run only when they are named."""
+CELLS = ("0.12", "half", "quarter", "1e-3")
 STOCK_LIST = TypeAdapter(list[stock.Stock])
 
 
 def budgets(builds: list[stock.Stock]) -> dict[str, float]:
     fp16, tf32 = (min(b.error for b in builds if b.name == name) for name in ("fp16", "fp32+tf32"))
     half = fp16 / 2 if math.isfinite(fp16) else tf32 * 4
-    return dict(zip(CELLS, (half, half / 2, 1e-3), strict=True))
+    return dict(zip(CELLS, (0.12, half, half / 2, 1e-3), strict=True))
+
+
+def cells_of(row: str) -> tuple[str, ...]:
+    special = {"resnet50-tensorrt8": ("0.12", "1e-3"), "minilm-tensorrt8": ("half", "1e-3")}
+    return special.get(row, CELLS[1:])
 
 
 class Row:
     def __init__(self, name: str, arguments: argparse.Namespace) -> None:
         self.name, self.arguments = name, arguments
         model, backend = name.rsplit("-", 1)
-        self.backend = arguments.backend or backend
+        self.backend = arguments.backend or backend.removesuffix("8")
         self.folder: Path = arguments.models / model
         self.model = self.folder / "model.onnx"
         self.work: Path = arguments.results.absolute() / name
@@ -67,7 +74,8 @@ class Row:
 
     def tune(self) -> None:
         """Build the stock alternatives, tune each cell, and try every engine on fresh samples."""
-        cells = [cell for cell in self.arguments.cells if not self._tuned(cell).exists()]
+        cells = [cell for cell in cells_of(self.name) if cell in self.arguments.cells]
+        cells = [cell for cell in cells if not self._tuned(cell).exists()]
         if not cells:
             return
         self._log_to_stderr()
@@ -147,9 +155,9 @@ class Row:
     def _stock(self) -> list[stock.Stock]:
         return STOCK_LIST.validate_python(json.loads((self.work / "stock.json").read_text()))
 
-    def _ours(self, cell: str) -> tasks.Built:
+    def _ours(self, cell: str) -> Built:
         summary, engine = read_results(self.work / cell)
-        return tasks.Built(self.work / cell / engine.file, summary.options)
+        return Built(self.work / cell / engine.file, summary.options)
 
     def _tuned(self, cell: str) -> Path:
         return self.work / f"{cell}.json"

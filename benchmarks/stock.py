@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autotune.backends.base import Built
+from autotune.graph.load import load_model
 from autotune.policy import Options, Policy
 from autotune.search import tasks
 from autotune.search.bench import Bench
@@ -28,7 +30,7 @@ PEERS = {"AutoCast": "autocast.onnx", "ORT float16": "ort_float16.onnx"}
 @dataclass
 class Stock:
     name: str
-    built: tasks.Built | None
+    built: Built | None
     error: float = math.inf
     """Infinite if it gives a NaN, is unstable or does not build."""
     note: str | None = None
@@ -50,11 +52,11 @@ def moved(build: Stock, folder: Path) -> Stock:
         return build
     shutil.rmtree(folder, ignore_errors=True)
     shutil.move(build.built.engine.parent, folder)
-    return replace(build, built=tasks.Built(folder / build.built.engine.name, build.built.options))
+    return replace(build, built=Built(folder / build.built.engine.name, build.built.options))
 
 
 def worst_errors(
-    bench: Bench, built: tasks.Built, sets: Sequence[range]
+    bench: Bench, built: Built, sets: Sequence[range]
 ) -> tuple[list[float], str | None]:
     """The error on each set of samples, and the first fault."""
     errors, fault = [], None
@@ -81,10 +83,12 @@ def build_one(
 ) -> Stock:
     if source == Policy.uniform("bf16") and bench.problem.layers.model.opsets[""] < 13:
         return Stock(name, None, note="the model's opset has no bf16")
+    can = bench.backend.capabilities()
+    if can.weakly_typed and (isinstance(source, Path) or can.missing(source)):
+        return Stock(name, None, note="a weakly typed runtime has only its own fp16 and fp32")
     if isinstance(source, Path):
         folder.mkdir()
-        model = Path(shutil.copy(source, folder / "model.onnx"))
-        built = tasks.Built(bench.backend.build(model, options, bench.problem.samples), options)
+        built = bench.backend.build(load_model(source), folder, options, bench.problem.samples)
     else:
         built = tasks.build(bench, source.model_copy(update={"options": options}), folder)
     errors, note = worst_errors(bench, built, sets)

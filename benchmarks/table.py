@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from inputs import FILES
-from run import CELLS, ROWS
+from run import OLD_TENSORRT_ROWS, ROWS, cells_of
 
 
 def shares(errors: list[float | None], budget: float) -> list[float]:
@@ -24,7 +24,7 @@ def main(results: Path) -> None:
     print("| Model | Back end | Budget | autotune | Fastest stock within it | Speed-up ", end="")
     print("| Error / budget | Fresh, blind | Stock: fresh, blind | Builds |\n|" + "---|" * 10)
     gains, fresh = [], []
-    for row, cell in ((row, cell) for row in ROWS for cell in CELLS):
+    for row, cell in [(r, c) for r in ROWS + OLD_TENSORRT_ROWS for c in cells_of(r)]:
         start = "| " + " | ".join(row.rsplit("-", 1))
         if not (path := results / f"{row}-{cell}.json").exists():
             print(f"{start} | {cell} | not run | | | | | | |")
@@ -48,7 +48,7 @@ def main(results: Path) -> None:
         if rival:
             theirs = "{}, {:.3f} ms ± {:.3f}".format(rival["name"], *rival["ms"])
             their_fresh = listed(shares(rival["fresh_errors"], budget))
-        label = "1e-3" if cell == "1e-3" else f"{cell}, {budget:.2g}"
+        label = f"{cell}, {budget:.2g}" if cell.isalpha() else cell
         print(f"{start} | {label} | {ours} | {theirs} | {gain} ", end="")
         print(f"| {found['error'] / budget:.2f} | {unseen} | {their_fresh} | {found['trials']} |")
     if not gains:

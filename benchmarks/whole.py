@@ -14,7 +14,7 @@ from pathlib import Path
 import stock
 from inputs import batches
 
-from autotune.backends.base import Settings
+from autotune.backends.base import Built, Settings
 from autotune.budget import Budget
 from autotune.graph.forms import FORMS
 from autotune.graph.load import load_model
@@ -63,7 +63,7 @@ def main() -> None:
         for folder in given.results:
             file = json.loads((folder / "result.json").read_text())["engine"]["file"]
             options = Policy.load(folder / "policy.json").options
-            built = tasks.Built((folder / file).absolute(), options)
+            built = Built((folder / file).absolute(), options)
             (error,), note = session.run(stock.worst_errors, built, [every])
             builds.append(stock.Stock(folder.name, built, error, note))
         sound = [build for build in builds if build.note is None]

@@ -15,6 +15,7 @@ from pathlib import Path
 import onnx
 
 from autotune.backends.base import Runner
+from autotune.backends.capabilities import Capabilities
 from autotune.backends.simulate import Simulate
 from autotune.errors import BackendError
 from autotune.summary import Environment
@@ -112,9 +113,19 @@ class _Backend(Simulate):
     def gpu_id(self):
         return f"GPU-{self.rig.diary.stem}"
 
-    def build(self, model, options, samples):
-        self.rig.step("build", model)
-        return model
+    def capabilities(self):
+        forms = (
+            "compensated_weights",
+            "compensated_input",
+            "compensated_fp16",
+            "compensated_concat",
+        )
+        return Capabilities(offered=("fp16", "bf16", "fp32", *forms))
+
+    def build(self, model, folder, options, samples):
+        built = super().build(model, folder, options, samples)
+        self.rig.step("build", built.engine)
+        return built
 
     def load(self, engine, options, *, cached=True, fallback=False):
         if not cached:

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-import autotune
 from autotune.backends import open_backend
 from autotune.backends.base import Settings
-from autotune.errors import BackendError
+from autotune.errors import BackendError, InputError
 from autotune.graph.cpu import cpu_session, run_session
 from autotune.graph.forms import FORMS
 from autotune.graph.load import load_model
+from autotune.graph.rewrite import rewrite
+from autotune.graph.roles import Layers
 from autotune.policy import Options, Policy, ShapeRange
 
 RNG = np.random.default_rng(0)
@@ -62,9 +63,9 @@ def sample(batch=32):
 def load(backend, folder, model, policy, samples=(), **how):
     if missing := backend.capabilities().missing(policy):
         pytest.skip(f"this runtime states that it lacks {missing}")
-    built = backend.build(
-        load_model(autotune.apply(model, policy)), folder, policy.options, samples
-    )
+    weak = backend.capabilities().is_weak(policy.options)
+    mixed = rewrite(Layers(load_model(model)), policy, weakly_typed=weak).model
+    built = backend.build(mixed, folder, policy.options, samples)
     return backend.load(built.engine, policy.options, **how)
 
 
@@ -91,6 +92,34 @@ def test_every_full_compensation_beats_tf32_tenfold(backend, tmp_path, form):
     model, inputs = two_layers(), sample()
     with load(backend, tmp_path, model, Policy(default=form, options=Options(tf32=True))) as runner:
         assert error(model, runner.run(inputs), inputs) < 5e-5
+
+
+def test_a_layer_in_fp32_keeps_what_fp16_would_lose(backend, tmp_path):
+    nodes = [
+        helper.make_node("Add", ["x", "offset"], ["far"], "shift"),
+        helper.make_node("Sub", ["far", "base"], ["near"], "unshift"),
+        helper.make_node("MatMul", ["near", "w"], ["y"], "product"),
+    ]
+    x, base, y = ((name, TensorProto.FLOAT, [32, WIDTH]) for name in ("x", "base", "y"))
+    weights = {"offset": np.float32([2048]), "w": np.eye(WIDTH, dtype=np.float32)}
+    model = make(nodes, [x, base], [y], **weights)
+    inputs = {**sample(), "base": np.full((32, WIDTH), 2048, np.float32)}
+    policy = Policy(default="fp32", layers={"product": "fp16"})
+    with load(backend, tmp_path, model, policy) as runner:
+        assert 1e-4 < error(model, runner.run(inputs), inputs) < 1e-2
+
+
+def test_int64_values_arrive_whole_or_are_refused(backend, tmp_path):
+    x, y = ((name, TensorProto.INT64, [4]) for name in "xy")
+    model = make([helper.make_node("Add", ["x", "x"], ["y"])], [x], [y])
+    with load(backend, tmp_path, model, Policy.uniform("fp16")) as runner:
+        assert runner.run({"x": np.array([1, 2, 3, 2**29])})["y"].tolist() == [2, 4, 6, 2**30]
+        large = {"x": np.array([1, 2, 3, 2**31])}
+        if backend.capabilities().int64:
+            assert runner.run(large)["y"][-1] == 2**32
+        else:
+            with pytest.raises(InputError, match="2147483648, which int32 cannot hold"):
+                runner.run(large)
 
 
 def test_fp16_overflow_shows(backend, tmp_path):
@@ -129,7 +158,12 @@ def test_a_barrier_is_one_more_output(backend, tmp_path):
     assert described == {
         ("x", "input", "float32", (32, WIDTH)),
         ("y", "output", "float32", (32, WIDTH)),
-        ("t", "output", "float16", (32, WIDTH)),
+        (
+            "t",
+            "output",
+            "float32" if backend.capabilities().weakly_typed else "float16",
+            (32, WIDTH),
+        ),
     }
 
 

@@ -7,17 +7,22 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autotune.backends.base import Settings
 from autotune.budget import Budget, MaxErr, Metric
-from autotune.errors import InputError, some
+from autotune.errors import BackendError, InputError, some
 from autotune.graph.fingerprint import fit_policy
 from autotune.graph.model import Model
 from autotune.graph.rewrite import rewrite
 from autotune.graph.weights import Extent
 from autotune.policy import Policy, ShapeRange
+from autotune.report.wording import shell_word
 from autotune.samples import Shapes, parse_profile
-from autotune.search.problem import Problem
+
+if TYPE_CHECKING:  # it brings ONNX Runtime, which `load` of an engine does without
+    from autotune.search.problem import Problem
+    from autotune.search.session import Session
 
 PathLike = str | os.PathLike[str]
 PolicySource = Policy | PathLike
@@ -115,6 +120,19 @@ def buildable(policy: Policy, problem: Problem) -> Policy:
     policy = Policy(**core, options=options)
     rewrite(problem.layers, policy)
     return policy
+
+
+def check_supported(policy: Policy, session: Session, source: object) -> None:
+    """Refuse a policy that asks for more than the back end has. `source` is where it came from."""
+    found = session.description
+    if missing := found.capabilities.missing(policy):
+        where = found.environment
+        file = source if isinstance(source, str | os.PathLike) else "POLICY"
+        raise BackendError(
+            f"the policy asks for {some(missing, 12)}, which {where.runtime} {where.version} on "
+            f"{where.gpu} does not have. To adapt it, run: autotune MODEL --from-policy "
+            f"{shell_word(os.fspath(file))} --data SAMPLES"
+        )
 
 
 def input_files(model: Model | None, *given: object) -> list[Path]:

@@ -14,6 +14,7 @@ from autotune.api.arguments import (
     buildable,
     check_data_given,
     check_positive,
+    check_supported,
     input_files,
     policy_for,
     profile_from,
@@ -79,6 +80,7 @@ def build(
             model, loaded, budget, data=data, reference=reference, profile=profile, seed=seed
         )
         record = Record(label="policy", policy=buildable(saved, problem))
+        check_supported(saved, session, policy)
         session.take(problem)
         session.warn(*notes, *_moved(saved, session.description.environment))
         log.info("Building")

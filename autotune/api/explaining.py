@@ -13,6 +13,7 @@ from autotune.api.arguments import (
     PolicySource,
     budget_from,
     buildable,
+    check_supported,
     policy_for,
     profile_from,
     settings_from,
@@ -67,6 +68,7 @@ def explain(
         problem = prepare(
             model, loaded, budget, data=data, reference=reference, profile=profile, seed=seed
         )
+        check_supported(saved, session, policy)
         session.take(problem, None)
         session.warn(*notes)
         return _Explainer(session, problem, buildable(saved, problem)).explain(policy is None)
@@ -106,6 +108,7 @@ class _Explainer:
             if kernel := kernels.get(finding.layer):
                 update = {"kernel": kernel.name, "kernel_types": tuple(dict.fromkeys(kernel.types))}
                 ranked[index] = finding.model_copy(update=update)
+        self.session.warn(*(w for w in measured.built.warnings if w.startswith("TensorRT ignored")))
         if record.unstable:
             self.session.warn(f"the engine is unstable: {record.unstable}")
         return Explanation(

@@ -30,7 +30,8 @@ class Deployed:
         self._release = weakref.finalize(self, runner.close)  # at exit too, while CUDA is loaded
         self._profile = summary.options.profile
         self._inputs = {b.name: b for b in summary.engine.bindings if b.role == "input"}
-        self._outputs = [b.name for b in summary.engine.bindings if b.role == "output"]
+        self._outputs = [b for b in summary.engine.bindings if b.role == "output"]
+        self._shape_values = summary.engine.recipe.shape_values
         self._lock = threading.Lock()
 
     def __call__(self, inputs: Mapping[str, Any] | Any) -> Tensors:
@@ -46,7 +47,7 @@ class Deployed:
             if not self._release.alive:
                 raise InputError("the engine has been closed")
             outputs = self._runner.run(arrays)
-        return {name: outputs[name] for name in self._outputs}
+        return {b.name: np.asarray(outputs[b.name], b.model_dtype) for b in self._outputs}
 
     def close(self) -> None:
         with self._lock:
@@ -59,7 +60,7 @@ class Deployed:
         self.close()
 
     def _checked(self, binding: Binding, value: Any) -> Array:
-        array, dtype = np.asarray(value), np.dtype(binding.dtype)
+        array, dtype = np.asarray(value), np.dtype(binding.model_dtype or binding.dtype)
         converted = np.asarray(array, dtype, order="C") if array.dtype.kind in "biufV" else None
         if converted is None or (dtype.kind in "biu" and not np.array_equal(converted, array)):
             raise InputError(f"input {binding.name!r} must be {dtype}, and is {array.dtype}")
@@ -70,6 +71,13 @@ class Deployed:
         if array.ndim != len(low) or not all(b < 0 or a <= size <= b for a, size, b in sizes):
             span = f"{low}" if low == high else f"{low} to {high}"
             raise InputError(f"input {binding.name!r} was confirmed for {span}, not {array.shape}")
+        if binding.name in self._shape_values:
+            least, _, most = self._shape_values[binding.name]
+            if (converted.reshape(-1) < least).any() or (converted.reshape(-1) > most).any():
+                raise InputError(
+                    f"input {binding.name!r} gives a shape, and was confirmed for the values "
+                    f"{least} to {most}, not {converted.tolist()}"
+                )
         return converted
 
 
@@ -115,6 +123,11 @@ def foreign_engine(
     """Explain why an engine does not load."""
     if here.backend != "tensorrt":
         return error
+    if "host" in str(error).lower() and "code" in str(error).lower():
+        return BackendError(
+            "the engine is version-compatible and carries host code, which autotune does not run; "
+            f"build it without that, or with --excludeLeanRuntime. {error}"
+        )
     origin = f" It was built with {there.runtime} {there.version} on {there.gpu}." if there else ""
     return BackendError(
         f"the engine does not load with {here.runtime} {here.version} on {here.gpu}.{origin} An "

@@ -23,7 +23,7 @@ from autotune.api.arguments import (
 from autotune.api.result import Result
 from autotune.api.verdict import conclude
 from autotune.budget import MaxErr, Metric
-from autotune.errors import InputError
+from autotune.errors import BackendError, InputError, some
 from autotune.graph.load import ModelSource, load_model
 from autotune.samples import Data, Shapes
 from autotune.search.constraints import Pins, parse_constraints
@@ -102,8 +102,15 @@ def tune(
         constraints = parse_constraints(problem.layers, pin, precisions, barriers)
         session.take(problem, jobs)
         session.warn(*notes)
+        can = session.description.capabilities
+        if lacking := {*constraints.pins.values(), *(constraints.precisions or ())} - {
+            *can.formats
+        }:
+            raise BackendError(f"this runtime and GPU have no {some(sorted(lacking))}")
         if start is not None:
-            start = buildable(start, problem)
+            if missing := can.missing(start):
+                session.warn(f"the policy is adapted to do without {some(missing, 12)}")
+            start = buildable(can.adapt(start), problem)
         limits = f"{settings.workspace} {build_timeout}"
         identity = study_identity(session, problem)
         with (

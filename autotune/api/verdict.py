@@ -22,7 +22,7 @@ from autotune.search.records import Record, finite
 from autotune.search.session import Session
 from autotune.search.tasks import CONFIRM_RUNS
 from autotune.search.tuner import OUT_OF_HOPE
-from autotune.summary import Candidate, Engine, Environment, Layer, Status, Summary
+from autotune.summary import Binding, Candidate, Engine, Environment, Layer, Status, Summary
 
 Command = Literal["tune", "build", "verify"]
 
@@ -59,15 +59,11 @@ def summarise(
     met = may_pass and record.used(problem.checks) <= 1
     engine = None
     if winner is not None and (met or command == "verify"):
-        outputs = {check.output for check in problem.checks}
-        bindings = tuple(
-            b
-            if b.role == "input" or b.name in outputs
-            else b.model_copy(update={"role": "barrier"})
-            for b in winner.confirmed.bindings
-        )
         engine = Engine(
-            file=winner.built.engine.name, sha256=winner.confirmed.sha256, bindings=bindings
+            file=winner.built.engine.name,
+            sha256=winner.confirmed.sha256,
+            bindings=tuple(_in_model(problem, binding) for binding in winner.confirmed.bindings),
+            recipe=winner.built.recipe,
         )
     errors = {check.label: record.errors.get(check.label) for check in problem.checks}
     passing = {}
@@ -103,6 +99,16 @@ def summarise(
         **details,
     )
     return summary.model_copy(update={"verdict": _verdict(summary, problem, record)})
+
+
+def _in_model(problem: Problem, binding: Binding) -> Binding:
+    """`binding`, with what it is to the model: a barrier, or a tensor of another type."""
+    like = (problem.samples if binding.role == "input" else problem.expected)[0].get(binding.name)
+    if like is None:
+        return binding.model_copy(update={"role": "barrier"})
+    if (like.dtype.name, binding.dtype) == ("int64", "int32"):
+        return binding.model_copy(update={"model_dtype": "int64"})
+    return binding
 
 
 def conclude(

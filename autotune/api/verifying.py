@@ -15,6 +15,7 @@ from autotune.api.arguments import PathLike, profile_from, settings_from
 from autotune.api.loading import foreign_engine, read_results, read_summary
 from autotune.api.truth import Interface, Truth
 from autotune.api.verdict import note_confirmation, summarise
+from autotune.backends.base import Built
 from autotune.backends.machine import has_gpu
 from autotune.budget import Budget
 from autotune.errors import BackendError, InputError, some
@@ -23,6 +24,7 @@ from autotune.graph.load import ENGINE_SIGNATURES, load_model
 from autotune.graph.model import Model
 from autotune.policy import Options, Policy
 from autotune.samples import load_outputs, write_golden
+from autotune.samples.convert import convert
 from autotune.search import tasks
 from autotune.search.examine import Examination
 from autotune.search.finals import confirm
@@ -30,7 +32,7 @@ from autotune.search.problem import Problem
 from autotune.search.records import Record
 from autotune.search.session import Session
 from autotune.summary import Binding, Environment, Summary
-from autotune.tensors import TensorSpec
+from autotune.tensors import Tensors, TensorSpec
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ def verify_engine(
     settings = settings_from(device, plugins)
     if built_as is not None:
         settings = replace(settings, prefer_rtx=built_as.environment.runtime == "TensorRT-RTX")
-    built = tasks.Built(engine.absolute(), options)
+    built = Built(engine.absolute(), options)
 
     with Session(_backend_for(engine, backend), settings) as session:
         here = session.description.environment
@@ -83,7 +85,7 @@ def verify_engine(
                 budget, model, {n: r for n, r in profile.items() if n in dynamic}
             )
         if golden is not None:
-            _write_golden(golden, problem)
+            _write_golden(golden, problem, bindings)
         session.take(problem)
         record = Record(label="given", policy=Policy(default="fp32", options=options))
         winner = confirm(session, record, built, math.inf)
@@ -136,9 +138,20 @@ def save_golden(folder: Path, truth: Truth) -> None:
     _write_golden(folder, problem)
 
 
-def _write_golden(folder: Path, problem: Problem) -> None:
+def _write_golden(folder: Path, problem: Problem, bindings: Sequence[Binding] = ()) -> None:
+    """Raw files go straight into an engine's buffers, so int64 is narrowed where it binds int32."""
+    narrow = {binding.name for binding in bindings if binding.dtype == "int32"}
+
+    def bound(tensors: Tensors) -> Tensors:
+        return {
+            name: convert(array, np.dtype(np.int32), repr(name)) if name in narrow else array
+            for name, array in tensors.items()
+        }
+
     given = problem.given
-    write_golden(folder, [problem.samples[i] for i in given], [problem.expected[i] for i in given])
+    write_golden(
+        folder, *([bound(t[i]) for i in given] for t in (problem.samples, problem.expected))
+    )
 
 
 def _locate(engine: Path) -> tuple[Path, Summary | None]:
@@ -188,7 +201,11 @@ def _check_interface(model: Model, bindings: Sequence[Binding]) -> None:
 def _interface(bindings: Sequence[Binding]) -> Interface:
     inputs, outputs = (
         [
-            TensorSpec(b.name, np.dtype(b.dtype), tuple(None if n < 0 else n for n in b.shape))
+            TensorSpec(
+                b.name,
+                np.dtype(b.model_dtype or b.dtype),
+                tuple(None if n < 0 else n for n in b.shape),
+            )
             for b in bindings
             if b.role == role
         ]

@@ -50,6 +50,8 @@ class Kernel:
     types: tuple[str, ...] = ()
     """The types of the tensors that it reads."""
     ms: float = 0.0
+    fp16_in: tuple[str, ...] = ()
+    """The nodes whose weights or result it holds in fp16."""
 
 
 class Runner(ABC):

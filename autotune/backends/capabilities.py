@@ -36,9 +36,13 @@ class Capabilities:
     """Whether an engine with dynamic shapes may also run unspecialised kernels."""
     caveats: tuple[str, ...] = ()
 
+    def is_weak(self, options: Options) -> bool:
+        """Whether a build with `options` is weakly typed."""
+        return self.weakly_typed or bool(options.weakly_typed and "weakly_typed" in self.fallback)
+
     def formats_under(self, options: Options) -> tuple[Precision, ...]:
         """Casts do not bind a weakly typed build, so forms that are made of them mean nothing."""
-        weak = self.weakly_typed or options.weakly_typed
+        weak = self.is_weak(options)
         return tuple(name for name in self.formats if not (weak and FORMS[name].kernels))
 
     def missing(self, policy: Policy) -> list[str]:

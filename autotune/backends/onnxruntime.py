@@ -40,9 +40,7 @@ class OnnxRuntime(Backend):
         super().__init__(settings)
         if PROVIDER not in onnxruntime.get_available_providers():
             raise BackendError(
-                "this ONNX Runtime has no CUDA provider; its two packages overwrite each other, "
-                "so run: pip uninstall -y onnxruntime onnxruntime-gpu && "
-                "pip install 'onnxruntime-gpu[cuda,cudnn]'"
+                "this ONNX Runtime has no CUDA provider; `autotune doctor` says how to get it"
             )
         self.device = Device(settings.device)
         if hasattr(onnxruntime, "preload_dlls"):
@@ -153,7 +151,7 @@ class _CudaRunner(SessionRunner):
         if session.get_providers()[0] != PROVIDER:
             raise BackendError(
                 "ONNX Runtime could not start its CUDA provider, most often for want of cuDNN or "
-                "the CUDA libraries: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+                "the CUDA libraries; see `autotune doctor`"
             )
         return session
 

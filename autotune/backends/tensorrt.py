@@ -19,6 +19,7 @@ from autotune.backends.base import Backend, Built, Kernel, Runner, Settings
 from autotune.backends.capabilities import Capabilities, compute_capability
 from autotune.backends.cuda import Device, Stream
 from autotune.backends.trt_build import build_engine, load_plugins, log_for, new_builder
+from autotune.backends.trt_constraints import wanted_types
 from autotune.errors import BackendError, InputError
 from autotune.graph.model import Model
 from autotune.graph.passes import lower
@@ -57,14 +58,12 @@ class TensorRT(Backend):
         self, model: Model, folder: Path, options: Options, samples: Sequence[Tensors]
     ) -> Built:
         parser = trt_flavour.old_parser(self.trt)
-        model = lower(model, parser) if parser else model
-        types = model.types if parser or options.weakly_typed else None
-        model.save(folder / "model.onnx")
-        built = build_engine(
-            self.trt, folder / "model.onnx", options, samples, self.settings, types=types
-        )
+        lowered, path = lower(model, parser) if parser else model, folder / "model.onnx"
+        lowered.save(path)
+        types = wanted_types(model, lowered) if parser or options.weakly_typed else None
+        built = build_engine(self.trt, path, options, samples, self.settings, types=types)
         recipe = built.recipe.model_copy(update={"dynamic_plugins": self._dynamic_plugins})
-        return replace(built, recipe=recipe, origins=model.origins)
+        return replace(built, recipe=recipe, origins=lowered.origins)
 
     def load(
         self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False
@@ -235,20 +234,12 @@ class _EngineRunner(Runner):
 
 
 def parse_inspector(text: str, times: dict[str, float]) -> list[Kernel]:
-    """Every key is optional, and an engine built without detail lists only names."""
-    kernels = []
-    for layer in json.loads(text, strict=False).get("Layers", []):
-        layer = layer if isinstance(layer, dict) else {"Name": layer}
-        name = layer.get("Name", "")
-        kernels.append(
-            Kernel(
-                layer.get("TacticName") or name,
-                trt_flavour.fused_nodes(layer),
-                tuple(trt_flavour.tensor_type(tensor) for tensor in layer.get("Inputs", [])),
-                times.get(name, 0.0),
-            )
-        )
-    return kernels
+    """An engine built without detail lists only names."""
+    listed = json.loads(text, strict=False).get("Layers", [])
+    layers = (layer if isinstance(layer, dict) else {"Name": layer} for layer in listed)
+    return [
+        trt_flavour.describe_kernel(each, times.get(each.get("Name", ""), 0)) for each in layers
+    ]
 
 
 def _allocator(trt: Any, stream: Stream, shapes: dict[str, Shape]) -> Any:

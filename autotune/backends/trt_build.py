@@ -18,7 +18,6 @@ from autotune.policy import Options
 from autotune.summary import Recipe
 from autotune.tensors import Tensors
 
-
 _MESSAGE_CHARACTERS = 900
 
 
@@ -100,7 +99,7 @@ def build_engine(
 ) -> Built:
     """Write the engine beside `model`. With a named `target`, RTX builds without a GPU.
 
-    Given the `types` that its tensors should have, the build is weakly typed.
+    Given the `types` that its nodes should compute in, the build is weakly typed.
     """
     builder, log = new_builder(trt), log_for(trt)
     network = builder.create_network(trt_flavour.network_flags(trt, types is not None))
@@ -121,7 +120,7 @@ def build_engine(
     if settings.workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
     trt_flavour.set_target(trt, config, target)
-    values = _set_shapes(builder, network, config, options, samples)
+    values = _set_shapes(trt, builder, network, config, options, samples)
     recipe = Recipe() if types is None else constrain(trt, network, config, types)
     recipe = recipe.model_copy(update={"shape_values": values, "workspace": settings.workspace})
 
@@ -135,14 +134,14 @@ def build_engine(
 
 
 def _set_shapes(
-    builder: Any, network: Any, config: Any, options: Options, samples: Sequence[Tensors]
+    trt: Any, builder: Any, network: Any, config: Any, options: Options, samples: Sequence[Tensors]
 ) -> dict[str, tuple[tuple[int, ...], ...]]:
     """An input whose range is one shape is made static, which gives the builder most freedom.
 
     Returns the min, opt and max values of the inputs that give a shape.
     """
     profile = builder.create_optimization_profile()
-    needed, ranges = False, {}
+    needed, ranges = trt_flavour.always_needs_profile(trt), {}
     for index in range(network.num_inputs):
         tensor = network.get_input(index)
         shapes = options.profile.get(tensor.name)

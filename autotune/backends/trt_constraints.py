@@ -1,35 +1,109 @@
-"""Telling a weakly typed TensorRT network the precision of each layer."""
+"""Giving a weakly typed TensorRT network each layer's precision, and checking that it held."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from autotune.graph.weights import FP16
+from autotune.backends.base import Kernel
+from autotune.errors import some
+from autotune.graph.model import Model
+from autotune.graph.schema import signature
+from autotune.graph.weights import FP16, FP32, INT8
 from autotune.summary import Recipe
 
 
-def constrain(trt: Any, network: Any, config: Any, types: Mapping[str, int]) -> Recipe:
-    """`types` is by ONNX tensor. A layer that the parser adds follows the layers that read it."""
-    if FP16 not in types.values():
-        return Recipe(weakly_typed=True)
+def wanted_types(model: Model, lowered: Model) -> dict[str, int]:
+    """The type to compute in, by each node and tensor of `lowered`, which was made from `model`.
+
+    The parts of a decomposed normalisation stay in fp32, as ONNX prescribes for the whole.
+    """
+    nodes = {node.name: node for node in model.nodes()}
+    wanted: dict[str, int] = {}
+    for node in lowered.nodes():
+        whole = nodes.get(node.name) or nodes[lowered.origins[node.name]]
+        own = FP16 if model.types.get(whole.output[0]) == FP16 else FP32
+        stashes = node.name not in nodes and (found := signature(model, whole)) and found.stashes
+        kind = FP32 if stashes else model.constraints.get(whole.name, own)
+        wanted.update(dict.fromkeys([node.name, *node.output], kind))
+    return wanted
+
+
+def constrain(trt: Any, network: Any, config: Any, wanted: Mapping[str, int]) -> Recipe:
+    """Bind fp32 layers and their results, and fp16 products. Other layers may take either type.
+
+    Where nothing wants fp16, its flag stays off: with it on, TensorRT 8 may round the result of a
+    fused region to fp16 whatever the constraints say.
+    """
+    fp16, int8 = FP16 in wanted.values(), INT8 in wanted.values()
+    if int8:
+        config.set_flag(trt.BuilderFlag.INT8)
+    if not fp16:
+        return Recipe(weakly_typed=True, int8=int8)
     config.set_flag(trt.BuilderFlag.FP16)
     config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-    floats = trt.float32, trt.float16
-    narrow = {name: kind == FP16 for name, kind in types.items()}
+    kinds, floats = trt.LayerType, (trt.float32, trt.float16)
     precisions, output_types = {}, {}
-    for layer in map(network.get_layer, reversed(range(network.num_layers))):
-        outputs = [layer.get_output(i) for i in range(layer.num_outputs)]
-        if not outputs or outputs[0].dtype not in floats:
-            continue
-        is_narrow = narrow.get(outputs[0].name, False)
-        for tensor in filter(None, map(layer.get_input, range(layer.num_inputs))):
-            if tensor.name not in types:
-                narrow[tensor.name] = is_narrow and narrow.get(tensor.name, True)
-        if not is_narrow and layer.type != trt.LayerType.IDENTITY:
-            layer.precision = trt.float32
-            layer.set_output_type(0, trt.float32)
-            precisions[layer.name], output_types[layer.name] = "fp32", ("fp32",)
+    for layer, kind in list(_float_layers(trt, network, wanted)):
+        if kind == FP16 and layer.type in (kinds.CONVOLUTION, kinds.MATRIX_MULTIPLY):
+            layer.precision, precisions[layer.name] = trt.float16, "fp16"
+        elif kind not in (FP16, INT8):
+            layer.precision, precisions[layer.name] = trt.float32, "fp32"
+            outputs = _outputs(layer)
+            if outputs[0].dtype in floats:
+                names = tuple(
+                    "fp32" if t.dtype in floats else t.dtype.name.lower() for t in outputs
+                )
+                for index in (i for i, name in enumerate(names) if name == "fp32"):
+                    layer.set_output_type(index, trt.float32)
+                output_types[layer.name] = names
     return Recipe(
-        weakly_typed=True, fp16=True, layer_precisions=precisions, layer_output_types=output_types
+        weakly_typed=True,
+        fp16=True,
+        int8=int8,
+        layer_precisions=dict(reversed(precisions.items())),
+        layer_output_types=dict(reversed(output_types.items())),
     )
+
+
+def ignored_constraints(recipe: Recipe, kernels: Sequence[Kernel]) -> list[str]:
+    """A warning, if the engine rounds the weights or the result of an fp32 layer to fp16."""
+    ignored = [
+        name
+        for kernel in kernels
+        for name in kernel.fp16_in
+        if recipe.layer_precisions.get(name) == "fp32"
+    ]
+    if not ignored:
+        return []
+    return [
+        f"TensorRT ignored the fp32 constraint on {some(dict.fromkeys(ignored), 3)}, and rounds "
+        "to fp16 there; the measured error includes that"
+    ]
+
+
+def _float_layers(trt: Any, network: Any, wanted: Mapping[str, int]) -> Iterator[tuple[Any, int]]:
+    """Last to first, since a layer that the parser adds follows the layers that read it.
+
+    Casts, quantisers and shape arithmetic have their types already, and are left out.
+    """
+    kinds, floats = trt.LayerType, (trt.float32, trt.float16)
+    typed = kinds.IDENTITY, getattr(kinds, "CAST", None), kinds.QUANTIZE, kinds.DEQUANTIZE
+    by_readers: dict[str, int] = {}
+    for layer in map(network.get_layer, reversed(range(network.num_layers))):
+        inputs = [t for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
+        outputs = _outputs(layer)
+        names = [*(tensor.name for tensor in outputs), layer.name]
+        known = (table[name] for table in (wanted, by_readers) for name in names if name in table)
+        kind = next(known, FP32)
+        for tensor in inputs:
+            if by_readers.get(tensor.name) != FP32:
+                by_readers[tensor.name] = kind
+        reads_or_writes_floats = any(tensor.dtype in floats for tensor in (*inputs[:1], *outputs))
+        computes = outputs and not any(tensor.is_shape_tensor for tensor in outputs)
+        if reads_or_writes_floats and computes and layer.type not in (*typed, kinds.SHAPE):
+            yield layer, kind
+
+
+def _outputs(layer: Any) -> list[Any]:
+    return [layer.get_output(index) for index in range(layer.num_outputs)]

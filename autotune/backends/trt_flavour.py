@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from autotune.backends.base import Kernel
 from autotune.backends.capabilities import AMPERE, Capabilities, for_gpu
 from autotune.errors import BackendError, one_line
 from autotune.files import write_whole
@@ -93,6 +94,11 @@ def network_flags(trt: Any, weakly_typed: bool) -> int:
     return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
 
 
+def always_needs_profile(trt: Any) -> bool:
+    """TensorRT 8 wants one even for static inputs, where an output's shape depends on the data."""
+    return old_parser(trt) is not None
+
+
 def register_plugins(trt: Any, path: Path) -> None:
     """Load a library that does not register its own plugins."""
     registry = trt.get_plugin_registry()
@@ -109,13 +115,22 @@ def numpy_name(dtype: Any) -> str:
     return np.dtype(names.get(dtype.name, dtype.name.lower())).name
 
 
-def fused_nodes(layer: dict[str, Any]) -> tuple[str, ...]:
-    """From the inspector's description of a kernel. TensorRT 8.5 only joins their names."""
-    if "Metadata" in layer:
-        return tuple(_ONNX_LAYER.findall(layer["Metadata"]))
-    if layer.get("LayerType") in ("Reformat", "NoOp"):
-        return ()
-    return tuple(filter(None, _FUSED_NAMES.split(layer.get("Name", ""))))
+def describe_kernel(layer: dict[str, Any], ms: float) -> Kernel:
+    """From the inspector, in whose JSON every key is optional.
+
+    TensorRT 8.5 only joins the nodes' names, and of a region for its compiler it gives the ends.
+    """
+    name, kind = layer.get("Name", ""), layer.get("LayerType")
+    nodes = _ONNX_LAYER.findall(layer.get("Metadata", ""))
+    if "Metadata" not in layer and kind not in (None, "Reformat", "NoOp"):
+        nodes = list(filter(None, _FUSED_NAMES.split(name)))
+    reads, writes = (tuple(map(_tensor_type, layer.get(key, []))) for key in ("Inputs", "Outputs"))
+    fp16_in = nodes[:1] * (layer.get("Weights", {}).get("Type") == "Half")
+    fp16_in += nodes[-1:] * bool(writes and all(re.search("FP16|Half", each) for each in writes))
+    opaque = name.startswith("{ForeignNode")
+    return Kernel(
+        layer.get("TacticName") or name, () if opaque else tuple(nodes), reads, ms, tuple(fp16_in)
+    )
 
 
 def set_target(trt: Any, config: Any, target: str) -> None:
@@ -132,7 +147,7 @@ def set_build_route(config: Any, route: str) -> None:
         raise BackendError(f"TensorRT refused the build route {route!r}")
 
 
-def tensor_type(description: dict[str, Any]) -> str:
+def _tensor_type(description: dict[str, Any]) -> str:
     """From the inspector's description of a tensor."""
     return str(description.get("Datatype") or description.get("Format/Datatype") or "")
 

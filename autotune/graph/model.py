@@ -24,6 +24,7 @@ class Model:
 
     `types` has the element type of each tensor whose type is known; sequences are absent.
     `origins` gives, for a node that a rewrite added, the layer that it stands for.
+    `constraints` gives the type in which a node should run, where the graph does not say it.
     """
 
     proto: ModelProto
@@ -31,6 +32,7 @@ class Model:
     types: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
+    constraints: dict[str, int] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> list[TensorSpec]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
@@ -16,7 +17,7 @@ from autotune.graph.plan import Plan, make_plan
 from autotune.graph.products import write_product
 from autotune.graph.retyping import RetypingWriter
 from autotune.graph.roles import Layers
-from autotune.graph.weights import FP32, NARROW, saturate
+from autotune.graph.weights import FP16, FP32, INT8, NARROW, saturate
 from autotune.policy import Policy
 
 
@@ -37,13 +38,18 @@ class Rewritten:
         ]
 
 
-def rewrite(layers: Layers, policy: Policy) -> Rewritten:
-    """The graph keeps its inputs and outputs. Each barrier adds an output after them."""
+def rewrite(layers: Layers, policy: Policy, *, weakly_typed: bool = False) -> Rewritten:
+    """The graph keeps its inputs and outputs. Each barrier adds an output after them.
+
+    A `weakly_typed` graph keeps all its types, and has the precisions in its `constraints`.
+    """
     made = {name for node in layers.model.proto.graph.node for name in node.output}
     if bad := [n for n in policy.barriers if n not in made or n not in layers.model.types]:
         raise InputError(f"a barrier must be a tensor that the main graph computes: {some(bad)}")
-    writer = _PolicyWriter(layers, make_plan(layers, policy))
+    writer = (_WeakWriter if weakly_typed else _PolicyWriter)(layers, make_plan(layers, policy))
     model = writer.write()
+    if weakly_typed:
+        model.constraints = {**writer.plan.types, **dict.fromkeys(layers.quantised, INT8)}
     writer.add_barriers(model.proto.graph, policy.barriers)
     return Rewritten(model, writer.plan, tuple(writer.clamped))
 
@@ -109,3 +115,30 @@ class _PolicyWriter(RetypingWriter):
             for attribute in node.attribute:
                 if attribute.type == attribute.FLOAT:
                     attribute.f = float(saturate(np.array(attribute.f), data_type))
+
+
+class _WeakWriter(_PolicyWriter):
+    """Writes no Casts, and only keeps masks and epsilons within range where fp16 takes over."""
+
+    def __init__(self, layers: Layers, plan: Plan) -> None:
+        super().__init__(layers, plan)
+        self._narrow: set[str] = set()
+
+    def emit(self, node: NodeProto) -> None:
+        layer = self.layers.by_name[node.name]
+        if layer.slots and layer.slots.inputs and self.plan.types[node.name] == FP16:
+            for index in layer.slots.inputs:
+                name = node.input[index]
+                node.input[index] = self.once((name, "in range"), partial(self._in_range, name))
+            self._narrow.update(layer.float_outputs)
+        self.keep(node)
+
+    def _in_range(self, name: str) -> str:
+        masked, faint = name in self.layers.masked, name in self.layers.faint
+        if not (masked or faint) or name in self._narrow or self.types[name] == FP16:
+            return name
+        self.clamped[name] = None
+        if weight := self.weights.get(name):
+            return self.constant(weight.converted(FP16).converted(weight.data_type), name)
+        name = self.clamp(name, FP16) if masked else name
+        return self.lift(name, FP16) if faint else name

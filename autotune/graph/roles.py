@@ -63,12 +63,12 @@ class Layers:
         self.varying = {v.name for graph in graphs(model.proto.graph) for v in graph.input}
         self.masked, self.faint = extremes(model, _SELECTING)
         self.by_name: dict[str, Layer] = {}
-        quantised = _quantised(model)
+        self.quantised = _quantised(model)
         for node in model.nodes():
             varies = any(subgraphs(node)) or not self.varying.isdisjoint(reads(node))
             if node.op_type not in SHAPE_READERS and (varies or node.op_type.startswith("Random")):
                 self.varying.update(name for name in node.output if name)
-            found = None if node.name in quantised else slots(model, node)
+            found = None if node.name in self.quantised else slots(model, node)
             if found and node.op_type == "Cast" and not found.inputs:
                 # From integers straight to fp16, there would be no place to clamp a mask.
                 found = None if node.output[0] in self.masked else found

@@ -18,6 +18,7 @@ FP16: int = TensorProto.FLOAT16
 BF16: int = TensorProto.BFLOAT16
 FP32: int = TensorProto.FLOAT
 FP64: int = TensorProto.DOUBLE
+INT8: int = TensorProto.INT8
 NARROW = (FP16, BF16)
 FLOATS = (FP16, BF16, FP32, FP64)
 TYPE_NAMES = {FP16: "fp16", BF16: "bf16", FP32: "fp32", FP64: "fp64"}

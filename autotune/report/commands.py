@@ -97,7 +97,7 @@ def _trtexec_flags(summary: Summary, recipe: Recipe) -> list[str]:
     version = tuple(map(int, re.findall(r"\d+", summary.environment.version)))
     flags = []
     if recipe.weakly_typed:
-        flags += ["--fp16"] * recipe.fp16 + _constraint_flags(recipe)
+        flags += ["--fp16"] * recipe.fp16 + ["--int8"] * recipe.int8 + _constraint_flags(recipe)
     elif version[:1] == (10,):
         flags.append("--stronglyTyped")
     if not options.tf32:

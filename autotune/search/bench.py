@@ -23,7 +23,6 @@ _LONG_TURN_SECONDS = 0.4
 class Bench:
     problem: Problem
     threads: int
-    jobs: int
 
     def __init__(self, say_waiting: Callable[[bool], None]) -> None:
         self._say_waiting = say_waiting
@@ -31,8 +30,8 @@ class Bench:
         self.memo: dict[str, Any] = {}
         """For what tasks compute from the problem and want to keep."""
 
-    def set_up(self, opener: Callable[[], Backend], shared: Any, threads: int, jobs: int) -> None:
-        self._open, self.threads, self.jobs = opener, threads, jobs
+    def set_up(self, opener: Callable[[], Backend], shared: Any, threads: int) -> None:
+        self._open, self.threads = opener, threads
         if shared is not None:
             self.problem = wire.open_shared(*shared)
 

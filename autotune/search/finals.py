@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 
+from autotune.backends.base import Built
 from autotune.errors import BackendError, DiskError
 from autotune.search import tasks
 from autotune.search.pool import Task
@@ -26,14 +27,14 @@ _MOST_RETRIES = 2
 @dataclass(frozen=True)
 class Winner:
     record: Record
-    built: tasks.Built
+    built: Built
     confirmed: tasks.Confirmed
 
 
 def confirm(
     session: Session,
     record: Record,
-    built: tasks.Built,
+    built: Built,
     limit: float,
     runs: int = tasks.CONFIRM_RUNS,
 ) -> Winner:
@@ -181,7 +182,7 @@ class Finals:
         if self.trials.baseline in engines:
             self.trials.note_baseline(self.timings[self.trials.baseline].median)
 
-    def _built(self, record: Record) -> tasks.Built:
+    def _built(self, record: Record) -> Built:
         """A trial from an earlier run or another machine has no files here."""
         trials = self.trials
         if record.key not in trials.built:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,7 +93,7 @@ class Proposer:
         centre = (now.best or self.space.seeds()[0][1]).options
         if not now.tf32_matters or now.best is None:
             centre = centre.model_copy(update={"tf32": True})
-        changes = [{"tf32": not centre.tf32}] if now.tf32_matters else []
+        changes: list[Mapping[str, object]] = [{"tf32": not centre.tf32}] * now.tf32_matters
         for each in self.space.alternatives:
             applied = all(getattr(centre, name) == value for name, value in each.items())
             undo = {name: getattr(self.space.base, name) for name in each}

@@ -14,12 +14,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import psutil
 
 from autotune import backends
 from autotune.backends import machine
 from autotune.backends.base import Settings
 from autotune.errors import InputError, one_line
+from autotune.samples.convert import convert
 from autotune.search import tasks, wire
 from autotune.search.bench import Bench
 from autotune.search.pool import Pool, Task
@@ -59,7 +61,7 @@ class Session:
             backends.open_backend, backend, self.settings, may_simulate=may_simulate
         )
         self._description: tasks.Description | None = None
-        self.pool.setup = Bench.set_up, (self._opener, None, 0, 1)
+        self.pool.setup = Bench.set_up, (self._opener, None, 0)
         self._describing = self.pool.submit(Task(tasks.describe, limit=300))
 
     def __enter__(self) -> Session:
@@ -104,6 +106,8 @@ class Session:
         """Hand the problem to the workers. With `jobs` None, their number suits the machine."""
         if not self.measures and not problem.runs_on_cpu:
             raise InputError("ONNX Runtime cannot run this model, so it cannot be simulated")
+        if not self.description.capabilities.int64:
+            _check_int32(problem)
         self.warn(*problem.warnings)
         self.pool.size = jobs or self._jobs(problem)
         self.pool.start_workers()
@@ -112,8 +116,7 @@ class Session:
             shared = wire.share(replace(problem, model=model), self.scratch.path / "samples")
         except (TypeError, AttributeError, RuntimeError, wire.PicklingError) as error:
             raise InputError(f"the metric cannot be sent to a worker: {one_line(error)}") from None
-        size = self.pool.size
-        self.pool.setup = Bench.set_up, (self._opener, shared, max(1, cores() // size), size)
+        self.pool.setup = Bench.set_up, (self._opener, shared, max(1, cores() // self.pool.size))
 
     def run(self, function: Callable[..., Any], *arguments: Any, limit: float = math.inf) -> Any:
         task = Task(function, arguments, limit)
@@ -187,3 +190,12 @@ class Session:
         else:
             fit = min(free // on_host, (machine.free_gpu_bytes(found.gpu_id) or 0) // on_gpu)
         return int(max(1, min(_MOST_JOBS, cores() // 2, fit * 3 // 4)))
+
+
+def _check_int32(problem: Problem) -> None:
+    """For a runtime that binds int64 inputs and outputs as int32."""
+    for number, index in enumerate(problem.given):
+        for name, array in {**problem.samples[index], **problem.expected[index]}.items():
+            if array.dtype == np.int64:
+                where = f"this TensorRT has no int64, and {name!r} in sample {number} needs it"
+                convert(array, np.dtype(np.int32), where)

@@ -13,6 +13,7 @@ import psutil
 
 from autotune.backends.base import Built, Kernel, Runner
 from autotune.backends.capabilities import Capabilities
+from autotune.backends.trt_constraints import ignored_constraints
 from autotune.files import sha256_of
 from autotune.graph.rewrite import rewrite
 from autotune.policy import Policy, ShapeRange
@@ -85,9 +86,9 @@ def describe(bench: Bench) -> Description:
 def build(bench: Bench, policy: Policy, folder: Path) -> Built:
     folder.mkdir(exist_ok=True)
     problem, backend = bench.problem, bench.backend
-    mixed = rewrite(problem.layers, policy)
-    uses_gpu = backend.capabilities().builds_use_gpu
-    with bench.gpu(alone=bench.jobs == 1) if uses_gpu else nullcontext():
+    can = backend.capabilities()
+    mixed = rewrite(problem.layers, policy, weakly_typed=can.is_weak(policy.options))
+    with bench.gpu(alone=True) if can.builds_use_gpu else nullcontext():
         built = backend.build(mixed.model, folder, policy.options, problem.samples)
     return replace(built, warnings=(*mixed.warnings, *built.warnings))
 
@@ -109,6 +110,7 @@ def measure(bench: Bench, policy: Policy, folder: Path) -> Measured:
             times = sorted(_quiet_times(runner, problem.samples[0]))
             timing = Timing.of(times if _is_quiet(times) else times[: len(times) // 2])
             kernels = runner.kernels(problem.samples[0])
+    built = replace(built, warnings=(*built.warnings, *ignored_constraints(built.recipe, kernels)))
     return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
 
 
@@ -156,6 +158,7 @@ def confirm(bench: Bench, built: Built, runs: int, seconds: float) -> Confirmed:
             examination.repeat(runner, everything, count, seconds, turn.give_way)
         with bench.gpu(alone=True):
             timing = Timing.of(_quiet_times(runner, problem.samples[0], 4 * _ROUND_SECONDS))
+            kernels = runner.kernels(problem.samples[0]) if built.recipe.layer_precisions else []
     dynamic = any(-1 in binding.shape for binding in runner.bindings if binding.role == "input")
     if dynamic and backend.capabilities().fallback_kernels:
         with (
@@ -163,7 +166,8 @@ def confirm(bench: Bench, built: Built, runs: int, seconds: float) -> Confirmed:
             bench.gpu(alone=False),
         ):
             examination.run_each(unspecialised, everything)
-    return Confirmed(examination.findings(), timing, runner.bindings, sha256, runner.warnings)
+    warnings = *runner.warnings, *ignored_constraints(built.recipe, kernels)
+    return Confirmed(examination.findings(), timing, runner.bindings, sha256, warnings)
 
 
 def interface(bench: Bench, built: Built) -> tuple[tuple[Binding, ...], dict[str, ShapeRange]]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.backends.base import Built
 from autotune.errors import BackendError, DiskError, InputError
 from autotune.policy import Policy, policy_key
 from autotune.search import tasks
@@ -52,7 +53,7 @@ class Trials:
         self.modelled_cost: Callable[[Policy], float] | None = None
         self.records = study.records()
         self.running = study.running()
-        self.built: dict[str, tasks.Built] = {}
+        self.built: dict[str, Built] = {}
         self.baseline: str | None = None
         self._baseline_ms: list[float] = []
         self._retimed_at = time.monotonic()
