@@ -10,26 +10,34 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from autotune.budget import MetricName
-from autotune.errors import InputError, one_line
+from autotune.errors import InputError, one_line, some
 from autotune.files import read_text, write_whole
+from autotune.formats import FORMATS
 
 FORMAT_VERSION = 1
 
-Precision = Literal[
-    "fp16",
-    "bf16",
-    "fp32",
-    "fp16_acc32",
-    "compensated",
-    "compensated_concat",
-    "compensated_weights",
-    "compensated_input",
-    "compensated_fp16",
-    "compensated_acc32",
+
+def _known_format(name: str) -> str:
+    if name not in FORMATS:
+        raise ValueError(f"Input should be one of {some(FORMATS, len(FORMATS))}")
+    return name
+
+
+Precision = Annotated[
+    str, AfterValidator(_known_format), WithJsonSchema({"enum": list(FORMATS), "type": "string"})
 ]
+"""The name of a Format."""
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Dims = tuple[Annotated[int, Field(ge=0)], ...]
 

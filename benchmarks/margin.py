@@ -18,7 +18,7 @@ from inputs import batches
 import autotune
 from autotune.graph.cpu import cpu_session, run_session
 from autotune.graph.load import load_model
-from autotune.graph.rounding import simulated
+from autotune.precision.rounding import simulated
 from autotune.search.margin import default_aim
 
 MARGINS = np.array([0, 0.3, 0.5, 0.7])

@@ -30,11 +30,11 @@ from autotune.api.loading import read_results
 from autotune.backends.base import Built, Settings
 from autotune.budget import Budget
 from autotune.graph.load import load_model
+from autotune.measure import tasks
+from autotune.measure.prepare import prepare
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
 from autotune.policy import Options
-from autotune.search import tasks
-from autotune.search.prepare import prepare
-from autotune.search.problem import Problem
-from autotune.search.session import Session
 from autotune.tensors import Tensors
 
 ROWS = (

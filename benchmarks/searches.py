@@ -21,13 +21,13 @@ import optuna
 from autotune.backends.base import Settings
 from autotune.budget import Budget
 from autotune.graph.load import load_model
+from autotune.measure import tasks
+from autotune.measure.prepare import prepare
+from autotune.measure.session import Session
 from autotune.policy import Policy
-from autotune.search import tasks
 from autotune.search.constraints import parse_constraints
 from autotune.search.identity import study_identity
-from autotune.search.prepare import prepare
 from autotune.search.records import Record
-from autotune.search.session import Session
 from autotune.search.space import Point
 from autotune.search.study import Study
 from autotune.search.tuner import Effort, Tuner

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from autotune.backends.base import Built
 from autotune.graph.load import load_model
+from autotune.measure import tasks
+from autotune.measure.context import Context
+from autotune.measure.examine import Examination
+from autotune.measure.session import Session
 from autotune.policy import Options, Policy
-from autotune.search import tasks
-from autotune.search.bench import Bench
-from autotune.search.examine import Examination
-from autotune.search.pool import Task
 from autotune.search.records import finite
-from autotune.search.session import Session
+from autotune.workers.pool import Task
 
 UNIFORM = {
     "fp16": (Policy.uniform("fp16"), True),
@@ -56,14 +56,14 @@ def moved(build: Stock, folder: Path) -> Stock:
 
 
 def worst_errors(
-    bench: Bench, built: Built, sets: Sequence[range]
+    context: Context, built: Built, sets: Sequence[range]
 ) -> tuple[list[float], str | None]:
     """The error on each set of samples, and the first fault."""
     errors, fault = [], None
-    with bench.backend.load(built.engine, built.options) as runner:
+    with context.backend.load(built.engine, built.options) as runner:
         for indices in sets:
-            examination = Examination(bench.problem)
-            with bench.gpu(alone=False):
+            examination = Examination(context.problem)
+            with context.gpu(alone=False):
                 examination.run_each(runner, indices)
                 examination.repeat(runner, indices, 20, 0.3)
             found = examination.findings()
@@ -74,24 +74,24 @@ def worst_errors(
 
 
 def build_one(
-    bench: Bench,
+    context: Context,
     name: str,
     source: Path | Policy,
     options: Options,
     folder: Path,
     sets: Sequence[range],
 ) -> Stock:
-    if source == Policy.uniform("bf16") and bench.problem.layers.model.opsets[""] < 13:
+    if source == Policy.uniform("bf16") and context.problem.layers.model.opsets[""] < 13:
         return Stock(name, None, note="the model's opset has no bf16")
-    can = bench.backend.capabilities()
+    can = context.backend.capabilities()
     if can.weakly_typed and (isinstance(source, Path) or can.missing(source)):
         return Stock(name, None, note="a weakly typed runtime has only its own fp16 and fp32")
     if isinstance(source, Path):
         folder.mkdir()
-        built = bench.backend.build(load_model(source), folder, options, bench.problem.samples)
+        built = context.backend.build(load_model(source), folder, options, context.problem.samples)
     else:
-        built = tasks.build(bench, source.model_copy(update={"options": options}), folder)
-    errors, note = worst_errors(bench, built, sets)
+        built = tasks.build(context, source.model_copy(update={"options": options}), folder)
+    errors, note = worst_errors(context, built, sets)
     return Stock(name, built, errors[0], note, tuple(errors[1:]))
 
 

@@ -16,13 +16,13 @@ from inputs import batches
 
 from autotune.backends.base import Built, Settings
 from autotune.budget import Budget
-from autotune.graph.forms import FORMS
+from autotune.formats import FORMATS
 from autotune.graph.load import load_model
+from autotune.measure import tasks
+from autotune.measure.prepare import prepare
+from autotune.measure.session import Session
 from autotune.policy import Options, Policy
-from autotune.search import tasks
-from autotune.search.pool import Task
-from autotune.search.prepare import prepare
-from autotune.search.session import Session
+from autotune.workers.pool import Task
 
 
 def policies(options: Options) -> dict[str, Policy]:
@@ -31,7 +31,7 @@ def policies(options: Options) -> dict[str, Policy]:
         "all fp32, no TF32": Policy(default="fp32", options=options),
         **{f"all {name}": Policy(default=name, options=tf32) for name in ("fp32", "fp16")},
     }
-    for form in (form for form in FORMS if form != "fp32"):
+    for form in (form for form in FORMATS if form != "fp32"):
         operators = dict.fromkeys(("MatMul", "Gemm", "Conv"), form)
         found[form] = Policy(default="fp32", operators=operators, options=tf32)
     return found

@@ -1,7 +1,7 @@
 """Judging readings as a run does."""
 
 from autotune import Policy
-from autotune.search.examine import Findings
+from autotune.measure.examine import Findings
 from autotune.search.records import Record
 
 

@@ -7,12 +7,12 @@ from onnx import TensorProto, helper, numpy_helper
 from autotune.backends import open_backend
 from autotune.backends.base import Settings
 from autotune.errors import BackendError, InputError
+from autotune.formats import FORMATS
 from autotune.graph.cpu import cpu_session, run_session
-from autotune.graph.forms import FORMS
+from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.graph.rewrite import rewrite
-from autotune.graph.roles import Layers
 from autotune.policy import Options, Policy, ShapeRange
+from autotune.precision.rewrite import rewrite
 
 RNG = np.random.default_rng(0)
 WIDTH = 64
@@ -87,7 +87,9 @@ def test_the_error_is_that_of_the_precision(backend, tmp_path, precision, low, h
         assert low <= error(model, runner.run(inputs), inputs) < high
 
 
-@pytest.mark.parametrize("form", [name for name, f in FORMS.items() if f.splits(0) and f.splits(1)])
+@pytest.mark.parametrize(
+    "form", [name for name, f in FORMATS.items() if f.splits(0) and f.splits(1)]
+)
 def test_every_full_compensation_beats_tf32_tenfold(backend, tmp_path, form):
     model, inputs = two_layers(), sample()
     with load(backend, tmp_path, model, Policy(default=form, options=Options(tf32=True))) as runner:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, parser
 
+from autotune.data import Hint, random_samples
 from autotune.errors import InputError
 from autotune.graph.hints import input_hints
 from autotune.policy import ShapeRange
-from autotune.samples import Hint, random_samples
 from autotune.tensors import TensorSpec
 
 

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 
 from autotune.api.doctor import remedies
 from autotune.backends import machine
-from autotune.search.pool import Pool, Task
+from autotune.workers.pool import Pool, Task
 
 JETPACK_6 = {
     "platform_machine": "aarch64",
@@ -83,7 +83,8 @@ def test_opening_tensorrt_does_not_import_onnxruntime():
     program = """
 import contextlib, sys
 from autotune import BackendError
-from autotune.backends import Settings, open_backend
+from autotune.backends import Settings
+from autotune.backends import open_backend
 with contextlib.suppress(BackendError):
     open_backend("tensorrt", Settings())
 print("autotune.backends.tensorrt" in sys.modules, "onnxruntime" in sys.modules)

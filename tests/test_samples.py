@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from autotune.data import limits, load_samples
 from autotune.errors import InputError
 from autotune.policy import ShapeRange
-from autotune.samples import limits, load_samples
 from autotune.tensors import TensorSpec
 
 

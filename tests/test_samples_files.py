@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 import pytest
 
+from autotune.data import load_outputs, load_samples
 from autotune.errors import InputError
-from autotune.samples import load_outputs, load_samples
 from autotune.tensors import TensorSpec
 
 X = [TensorSpec("x", np.dtype("float32"), (1, 2))]

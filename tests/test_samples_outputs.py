@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from autotune.data import load_outputs, load_samples, write_golden
 from autotune.errors import BackendError, InputError
-from autotune.samples import load_outputs, load_samples, write_golden
 from autotune.tensors import TensorSpec
 
 FLOAT = np.dtype("float32")

@@ -5,9 +5,9 @@ import shlex
 import numpy as np
 import pytest
 
+from autotune.data import complete_profile, format_profile, parse_profile, resize
 from autotune.errors import InputError
 from autotune.policy import ShapeRange
-from autotune.samples import complete_profile, format_profile, parse_profile, resize
 from autotune.tensors import TensorSpec
 
 

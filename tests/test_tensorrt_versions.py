@@ -48,7 +48,9 @@ DESCRIBE = """
 import json, sys
 import tensorrt_bindings as trt
 sys.modules["tensorrt"] = trt
-from autotune.backends import tensorrt, trt_build, trt_flavour
+from autotune.backends import tensorrt
+from autotune.backends import trt_build
+from autotune.backends import trt_flavour
 
 def members(owner, prefix):
     for name in dir(owner):

@@ -8,7 +8,7 @@ from nets import net
 
 from autotune.budget import Budget
 from autotune.graph.load import load_model
-from autotune.search.prepare import prepare
+from autotune.measure.prepare import prepare
 
 SCORES = np.float32([[5, 1, 4.0004, 4, 0, 3]])
 TABLE = np.arange(24, dtype=np.float32).reshape(6, 4) * 10

@@ -7,9 +7,9 @@ import warnings
 from onnx import ModelProto
 
 from autotune.api.arguments import PolicySource, policy_for
+from autotune.graph.layers import Layers
 from autotune.graph.load import ModelSource, load_model
-from autotune.graph.rewrite import rewrite
-from autotune.graph.roles import Layers
+from autotune.precision.rewrite import rewrite
 
 
 def apply(model: ModelSource, policy: PolicySource) -> ModelProto:

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 from autotune.backends.base import Settings
 from autotune.budget import Budget, MaxErr, Metric
+from autotune.data import Shapes, parse_profile
 from autotune.errors import BackendError, InputError, some
 from autotune.graph.fingerprint import fit_policy
 from autotune.graph.model import Model
-from autotune.graph.rewrite import rewrite
 from autotune.graph.weights import Extent
 from autotune.policy import Policy, ShapeRange
+from autotune.precision.rewrite import rewrite
 from autotune.report.wording import shell_word
-from autotune.samples import Shapes, parse_profile
 
 if TYPE_CHECKING:  # it brings ONNX Runtime, which `load` of an engine does without
-    from autotune.search.problem import Problem
-    from autotune.search.session import Session
+    from autotune.measure.problem import Problem
+    from autotune.measure.session import Session
 
 PathLike = str | os.PathLike[str]
 PolicySource = Policy | PathLike

@@ -23,14 +23,14 @@ from autotune.api.arguments import (
 from autotune.api.result import PolicyFile, Result
 from autotune.api.verdict import conclude
 from autotune.budget import MaxErr, Metric
+from autotune.data import Data, Shapes
 from autotune.graph.load import ModelSource, load_model
+from autotune.measure import tasks
+from autotune.measure.prepare import prepare
+from autotune.measure.session import Session
 from autotune.policy import Policy
-from autotune.samples import Data, Shapes
-from autotune.search import tasks
 from autotune.search.finals import confirm
-from autotune.search.prepare import prepare
 from autotune.search.records import Record
-from autotune.search.session import Session
 from autotune.summary import Environment
 
 log = logging.getLogger(__name__)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from autotune.formats import FP16
 from autotune.graph.extremes import attribute_magnitudes
-from autotune.graph.rewrite import rewrite
-from autotune.graph.roles import Layers
-from autotune.graph.weights import FP16, limits
+from autotune.graph.layers import Layers
+from autotune.graph.weights import limits
 from autotune.policy import Policy
+from autotune.precision.rewrite import rewrite
 
 
 @dataclass(frozen=True)

@@ -20,24 +20,27 @@ from autotune.api.arguments import (
 )
 from autotune.api.clamps import clamped_constants
 from autotune.budget import Budget, MaxErr
+from autotune.data import Data, Shapes
 from autotune.errors import BackendError, DiskError, some
 from autotune.explanation import Cause, Explanation, Finding
+from autotune.formats import FP16
 from autotune.graph.load import ModelSource, load_model
-from autotune.graph.plan import make_plan
-from autotune.graph.weights import FP16, limits
+from autotune.graph.weights import limits
+from autotune.measure import tasks
+from autotune.measure.prepare import prepare
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
 from autotune.policy import Policy
-from autotune.samples import Data, Shapes
-from autotune.search import faults, probe_tasks, tasks
+from autotune.precision.plan import make_plan
+from autotune.search import faults
 from autotune.search.constraints import Constraints
 from autotune.search.cost import Costs
 from autotune.search.error_model import ErrorModel
-from autotune.search.prepare import prepare
-from autotune.search.probes import probe_groups
-from autotune.search.problem import Problem
 from autotune.search.records import Record
 from autotune.search.repair import OutOfBuilds, repair
-from autotune.search.session import Session
 from autotune.search.space import CHOICES, Point, Space
+from autotune.sensitivity import probe_tasks
+from autotune.sensitivity.probes import probe_groups
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from autotune.folder import RESULTS, publish
 from autotune.policy import Policy, policy_text
 from autotune.report import wording
 from autotune.report.html import render
-from autotune.search.scratch import Scratch
 from autotune.summary import Summary
+from autotune.workers.scratch import Scratch
 
 
 @dataclass(frozen=True)

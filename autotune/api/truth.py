@@ -10,13 +10,13 @@ import numpy as np
 
 from autotune.api.arguments import budget_from, profile_from
 from autotune.budget import Budget, MaxErr
+from autotune.data import Shapes, load_outputs, load_samples
+from autotune.data.golden import raw_folders
 from autotune.errors import InputError, one_line
 from autotune.graph.model import Model
+from autotune.measure.prepare import check_expected, prepare
+from autotune.measure.problem import Problem
 from autotune.policy import Policy, ShapeRange
-from autotune.samples import Shapes, load_outputs, load_samples
-from autotune.samples.golden import raw_folders
-from autotune.search.prepare import check_expected, prepare
-from autotune.search.problem import Problem
 from autotune.summary import Data
 from autotune.tensors import TensorSpec
 

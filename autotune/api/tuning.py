@@ -23,15 +23,15 @@ from autotune.api.arguments import (
 from autotune.api.result import Result
 from autotune.api.verdict import conclude
 from autotune.budget import MaxErr, Metric
+from autotune.data import Data, Shapes
 from autotune.errors import BackendError, InputError, some
 from autotune.graph.load import ModelSource, load_model
-from autotune.samples import Data, Shapes
+from autotune.measure.prepare import prepare
+from autotune.measure.session import Session
 from autotune.search.constraints import Pins, parse_constraints
 from autotune.search.finals import Finals
 from autotune.search.identity import study_identity
-from autotune.search.prepare import prepare
 from autotune.search.records import Record
-from autotune.search.session import Session
 from autotune.search.storage import is_url
 from autotune.search.study import Study
 from autotune.search.tuner import Effort, Tuner

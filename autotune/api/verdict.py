@@ -13,14 +13,14 @@ from autotune._version import __version__
 from autotune.api.result import PolicyFile, Result
 from autotune.errors import BudgetNotMet
 from autotune.graph.fingerprint import fingerprint
-from autotune.graph.plan import make_plan
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
+from autotune.measure.tasks import CONFIRM_RUNS
 from autotune.policy import Policy, Provenance, SavedBudget
+from autotune.precision.plan import make_plan
 from autotune.report import wording
 from autotune.search.finals import Winner
-from autotune.search.problem import Problem
 from autotune.search.records import Record, finite
-from autotune.search.session import Session
-from autotune.search.tasks import CONFIRM_RUNS
 from autotune.search.tuner import OUT_OF_HOPE
 from autotune.summary import Binding, Candidate, Engine, Environment, Layer, Status, Summary
 

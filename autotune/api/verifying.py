@@ -18,19 +18,19 @@ from autotune.api.verdict import note_confirmation, summarise
 from autotune.backends.base import Built
 from autotune.backends.machine import has_gpu
 from autotune.budget import Budget
+from autotune.data import load_outputs, write_golden
+from autotune.data.convert import convert
 from autotune.errors import BackendError, InputError, some
 from autotune.files import sha256_of
 from autotune.graph.load import ENGINE_SIGNATURES, load_model
 from autotune.graph.model import Model
+from autotune.measure import tasks
+from autotune.measure.examine import Examination
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
 from autotune.policy import Options, Policy
-from autotune.samples import load_outputs, write_golden
-from autotune.samples.convert import convert
-from autotune.search import tasks
-from autotune.search.examine import Examination
 from autotune.search.finals import confirm
-from autotune.search.problem import Problem
 from autotune.search.records import Record
-from autotune.search.session import Session
 from autotune.summary import Binding, Environment, Summary
 from autotune.tensors import Tensors, TensorSpec
 

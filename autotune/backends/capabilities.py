@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from autotune.graph.forms import FORMS
+from autotune.formats import FORMATS
 from autotune.policy import Options, Policy, Precision
 from autotune.summary import Environment
 
@@ -16,7 +16,7 @@ AMPERE = (8, 0)
 
 @dataclass(frozen=True)
 class Capabilities:
-    formats: tuple[Precision, ...] = tuple(FORMS)
+    formats: tuple[Precision, ...] = field(default_factory=lambda: tuple(FORMATS))
     """The precisions that it can build."""
     offered: tuple[Precision, ...] = ("fp16", "bf16", "fp32")
     """Those that can win on it, and so are searched by default."""
@@ -43,14 +43,13 @@ class Capabilities:
     def formats_under(self, options: Options) -> tuple[Precision, ...]:
         """Casts do not bind a weakly typed build, so forms that are made of them mean nothing."""
         weak = self.is_weak(options)
-        return tuple(name for name in self.formats if not (weak and FORMS[name].kernels))
+        return tuple(name for name in self.formats if not (weak and FORMATS[name].products))
 
     def missing(self, policy: Policy) -> list[str]:
         """The precisions and options that `policy` asks for, and that cannot be had here."""
-        asked = {policy.default, *policy.operators.values(), *policy.layers.values()}
         formats = self.formats_under(policy.options)
         options = policy.options.model_dump(include=set(self.lacks), exclude_defaults=True)
-        return [*sorted(asked.difference(formats)), *(f"options.{name}" for name in options)]
+        return [*sorted(_asked(policy) - {*formats}), *(f"options.{name}" for name in options)]
 
     def adapt(self, policy: Policy) -> Policy:
         """The nearest policy that can be built. A compensated product becomes true fp32."""
@@ -58,9 +57,9 @@ class Capabilities:
         formats = self.formats_under(options)
 
         def nearest(name: Precision) -> Precision:
-            return next(each for each in (name, FORMS[name].plain, "fp32") if each in formats)
+            return next(each for each in (name, FORMATS[name].plain, "fp32") if each in formats)
 
-        if any(name.startswith("compensated") for name in self.missing(policy)):
+        if any(FORMATS[n].splits(0) or FORMATS[n].splits(1) for n in _asked(policy) - {*formats}):
             options = options.model_copy(update={"tf32": False})
         update = {
             "default": nearest(policy.default),
@@ -69,6 +68,10 @@ class Capabilities:
             "options": options,
         }
         return policy.model_copy(update=update)
+
+
+def _asked(policy: Policy) -> set[Precision]:
+    return {policy.default, *policy.operators.values(), *policy.layers.values()}
 
 
 def compute_capability(environment: Environment) -> tuple[int, ...]:

@@ -15,9 +15,9 @@ from onnx import helper
 from autotune.backends.base import Backend, Runner, Settings
 from autotune.backends.capabilities import AMPERE, Capabilities, compute_capability, for_gpu
 from autotune.backends.cuda import Device, Stream
-from autotune.backends.session import SessionRunner, runtime_errors
+from autotune.backends.ort_session import SessionRunner, runtime_errors
 from autotune.errors import BackendError, some
-from autotune.graph.forms import FORMS
+from autotune.formats import FORMATS
 from autotune.graph.load import load_model
 from autotune.graph.model import Model, subgraphs
 from autotune.policy import Options, Precision, ort_cuda_options, ort_graph_level
@@ -62,7 +62,7 @@ class OnnxRuntime(Backend):
     def capabilities(self) -> Capabilities:
         gpu = compute_capability(self.environment())
         return Capabilities(
-            formats=for_gpu(tuple(FORMS), gpu),
+            formats=for_gpu(tuple(FORMATS), gpu),
             offered=for_gpu(("fp16", "bf16", "fp32", *(_FORMS if gpu >= AMPERE else ())), gpu),
             tf32=gpu >= AMPERE,
             alternatives=({"layout": "nhwc"}, {"fusions": "basic"}),

@@ -9,12 +9,12 @@ import onnxruntime
 
 from autotune.backends.base import Backend, Runner
 from autotune.backends.capabilities import Capabilities
-from autotune.backends.session import SessionRunner, runtime_errors
+from autotune.backends.ort_session import SessionRunner, runtime_errors
 from autotune.graph.cpu import cpu_session
 from autotune.graph.load import load_model
 from autotune.graph.model import SINGLE_FILE_BYTES
-from autotune.graph.rounding import simulated
 from autotune.policy import Options
+from autotune.precision.rounding import simulated
 from autotune.summary import Environment
 
 

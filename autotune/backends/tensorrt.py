@@ -20,11 +20,11 @@ from autotune.backends.capabilities import Capabilities, compute_capability
 from autotune.backends.cuda import Device, Stream
 from autotune.backends.trt_build import build_engine, load_plugins, log_for, new_builder
 from autotune.backends.trt_constraints import wanted_types
+from autotune.data.convert import convert
 from autotune.errors import BackendError, InputError
 from autotune.graph.model import Model
 from autotune.graph.passes import lower
 from autotune.policy import Options, ShapeRange
-from autotune.samples.convert import convert
 from autotune.summary import Binding, Environment
 from autotune.tensors import Array, Shape, Tensors, shapes_of
 

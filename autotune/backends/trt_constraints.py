@@ -7,9 +7,9 @@ from typing import Any
 
 from autotune.backends.base import Kernel
 from autotune.errors import some
+from autotune.formats import FP16, FP32, INT8
 from autotune.graph.model import Model
 from autotune.graph.schema import signature
-from autotune.graph.weights import FP16, FP32, INT8
 from autotune.summary import Recipe
 
 

@@ -19,7 +19,7 @@ from autotune.backends.base import Kernel
 from autotune.backends.capabilities import AMPERE, Capabilities, for_gpu
 from autotune.errors import BackendError, one_line
 from autotune.files import write_whole
-from autotune.graph.forms import FORMS
+from autotune.formats import FORMATS
 from autotune.policy import Precision
 
 MODULES = ("tensorrt", "tensorrt_rtx")
@@ -72,7 +72,7 @@ def capabilities(trt: Any, config: Any, gpu: tuple[int, ...]) -> Capabilities:
     if gpu >= AMPERE:
         offered += ("compensated_fp16",)
     return Capabilities(
-        formats=("fp16", "fp32") if old else for_gpu(tuple(FORMS), gpu),
+        formats=("fp16", "fp32") if old else for_gpu(tuple(FORMATS), gpu),
         offered=("fp16", "fp32") if old else for_gpu(offered, gpu),
         tf32=gpu >= AMPERE,
         lacks=tuple(name for name, present in has.items() if not present),

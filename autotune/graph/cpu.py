@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
 
+from autotune.formats import BF16, FP16, FP32, FP64
 from autotune.graph.model import Model
-from autotune.graph.weights import BF16, FP16, FP32, FP64
 from autotune.tensors import Array, Tensors
 
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
+from autotune.formats import FLOATS, FP16
 from autotune.graph.model import Model, subgraphs
-from autotune.graph.weights import FLOATS, FP16, limits, magnitude
+from autotune.graph.weights import limits, magnitude
 
 _WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 _ARITHMETIC: dict[str, Callable[..., np.float64]] = {

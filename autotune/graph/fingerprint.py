@@ -9,9 +9,9 @@ from typing import Any
 from onnx import AttributeProto
 
 from autotune.errors import InputError, some
+from autotune.formats import FLOATS
 from autotune.graph.model import SMALL_BYTES, Model, graphs
 from autotune.graph.schema import QUANTISED
-from autotune.graph.weights import FLOATS
 from autotune.policy import Fingerprint, Policy, digest
 
 _DIGITS = 4

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.graph.roles import SHAPE_READERS, Layer, Layers, Role
-from autotune.graph.weights import FLOATS
+from autotune.formats import FLOATS
+from autotune.graph.layers import SHAPE_READERS, Layer, Layers, Role
 
 OUTSIDE = ""
 """Stands for everything that keeps its type: inputs, outputs and fixed nodes."""

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from autotune.samples import Hint
+from autotune.data import Hint
 from autotune.tensors import is_float
 
 _SAME_SHAPE = {"Cast", "CastLike", "DequantizeLinear", "Identity", "QuantizeLinear"}

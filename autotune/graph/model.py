@@ -11,7 +11,8 @@ from pathlib import Path
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from autotune.graph.weights import FLOATS, Extent, Weight, magnitude, numpy_type
+from autotune.formats import FLOATS
+from autotune.graph.weights import Extent, Weight, magnitude, numpy_type
 from autotune.tensors import TensorSpec
 
 SMALL_BYTES = 1024

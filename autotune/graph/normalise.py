@@ -13,6 +13,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from autotune.errors import InputError, some
+from autotune.formats import FLOATS
 from autotune.graph.functions import inline_functions
 from autotune.graph.model import (
     SMALL_BYTES,
@@ -24,7 +25,7 @@ from autotune.graph.model import (
     tensor_names,
 )
 from autotune.graph.stored import read_weight
-from autotune.graph.weights import FLOATS, Weight, numpy_type
+from autotune.graph.weights import Weight, numpy_type
 
 _OPSET_FOR_CASTS = 13
 _CONSTANT_TYPES = {

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 from onnx import NodeProto
 
+from autotune.formats import FLOATS, FP32, FP64, NARROW
 from autotune.graph.model import subgraphs
-from autotune.graph.weights import FLOATS, FP32, FP64, NARROW
 
 
 def skip_round_trips(nodes: Sequence[NodeProto], types: Mapping[str, int]) -> None:

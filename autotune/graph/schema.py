@@ -9,8 +9,8 @@ import onnx.defs
 from onnx import NodeProto, TensorProto
 
 from autotune.errors import InputError
+from autotune.formats import BF16, FLOATS, NARROW
 from autotune.graph.model import Model, subgraphs
-from autotune.graph.weights import BF16, FLOATS, NARROW
 
 # Their other float inputs are parameters, such as a region or a depth, and not data.
 _ONE_DATA_INPUT = {"Resize", "OneHot", "Dropout"}

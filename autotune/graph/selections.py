@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from autotune.graph.layers import SHAPE_READERS
 from autotune.graph.model import Model, int_attribute, reads
-from autotune.graph.roles import SHAPE_READERS
 
 _SAME_ELEMENTS = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _KEEP_SCORES = _SAME_ELEMENTS | {"Transpose", "Concat", "ReduceMax", "ReduceMin"}

@@ -12,16 +12,8 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from autotune.formats import NARROW
 from autotune.tensors import Array, Shape
-
-FP16: int = TensorProto.FLOAT16
-BF16: int = TensorProto.BFLOAT16
-FP32: int = TensorProto.FLOAT
-FP64: int = TensorProto.DOUBLE
-INT8: int = TensorProto.INT8
-NARROW = (FP16, BF16)
-FLOATS = (FP16, BF16, FP32, FP64)
-TYPE_NAMES = {FP16: "fp16", BF16: "bf16", FP32: "fp32", FP64: "fp64"}
 
 _CHUNK = 1 << 20
 

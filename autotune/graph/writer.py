@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from autotune.formats import TYPE_NAMES
 from autotune.graph.model import Model, Names, subgraphs, tensor_names
 from autotune.graph.round_trips import skip_round_trips
-from autotune.graph.weights import TYPE_NAMES, Weight, limits, numpy_type
+from autotune.graph.weights import Weight, limits, numpy_type
 
 
 class Writer:

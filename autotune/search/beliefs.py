@@ -10,17 +10,17 @@ from typing import cast
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from autotune.measure.problem import Problem
 from autotune.policy import Policy
 from autotune.search import faults
 from autotune.search.cost import Costs
 from autotune.search.error_model import ErrorModel
 from autotune.search.margin import Margin
-from autotune.search.problem import Problem
 from autotune.search.propose import Proposer, Situation
 from autotune.search.records import Record
-from autotune.search.sensitivity import Sensitivity
 from autotune.search.space import CHOICES, Point, Space, as_array
 from autotune.search.time_model import TimeModel
+from autotune.sensitivity.result import Sensitivity
 
 _MOST_LUCK = 1.15
 _FAR_LESS = 10.0

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from autotune.errors import InputError, some
-from autotune.graph.forms import FORMS, form_for
-from autotune.graph.roles import Layers
+from autotune.formats import FORMATS
+from autotune.graph.layers import Layers
 from autotune.policy import Precision
+from autotune.precision.plan import format_for
 
 Pins = str | Iterable[str] | Mapping[str, str]
 
@@ -42,7 +43,7 @@ def parse_constraints(
                 f"--pin {pattern!r} matches no node name or operator type; "
                 f"this model's operators include {some(types, 12)}"
             )
-        given = {la.node.name: form_for(layers, la, precision) for la in matches if la.slots}
+        given = {la.node.name: format_for(layers, la, precision) for la in matches if la.slots}
         if precision != "fp32" and precision not in given.values():
             raise InputError(f"--pin {pattern!r} matches no layer that can run in {precision}")
         pins.update(given)
@@ -68,6 +69,6 @@ def _pairs(pin: Pins) -> Iterable[tuple[str, str]]:
 
 
 def _precision(name: str, flag: str) -> Precision:
-    if (name := name.strip().lower()) not in FORMS:
-        raise InputError(f"{flag}: unknown precision {name!r}; use {some(FORMS, len(FORMS))}")
+    if (name := name.strip().lower()) not in FORMATS:
+        raise InputError(f"{flag}: unknown precision {name!r}; use {some(FORMATS, len(FORMATS))}")
     return name

@@ -7,11 +7,10 @@ from collections import Counter
 
 import numpy as np
 
-from autotune.graph.forms import FORMS, Form
+from autotune.formats import BF16, FORMATS, FP16, FP32, Format
 from autotune.graph.groups import links
-from autotune.graph.weights import BF16, FP16, FP32
-from autotune.search.sensitivity import Sensitivity
 from autotune.search.space import CHOICES, Group, Point, Space, as_array
+from autotune.sensitivity.result import Sensitivity
 from autotune.tensors import Array
 
 # Per millisecond on a large GPU. Only the ratios matter.
@@ -20,8 +19,10 @@ _BYTES = 2.5e9
 _LAUNCH_MS = 2e-3
 
 _TYPES = (FP16, BF16, FP32)
-WRITES = np.array([_TYPES.index(FORMS[choice].result) for choice in CHOICES])
-READS = np.array([2 if FORMS[c].reads_fp32(0) else _TYPES.index(FORMS[c].result) for c in CHOICES])
+WRITES = np.array([_TYPES.index(FORMATS[choice].result) for choice in CHOICES])
+READS = np.array(
+    [2 if FORMATS[c].reads_fp32(0) else _TYPES.index(FORMATS[c].result) for c in CHOICES]
+)
 """For each choice, the position in (fp16, bf16, fp32) of the type that it writes and reads."""
 
 
@@ -38,7 +39,7 @@ class Costs:
         shape = len(space.groups), len(CHOICES)
         self.groups = {
             tf32: np.array(
-                [[self._time(g, FORMS[choice], tf32) for choice in CHOICES] for g in space.groups]
+                [[self._time(g, FORMATS[choice], tf32) for choice in CHOICES] for g in space.groups]
             ).reshape(shape)
             for tf32 in (False, True)
         }
@@ -80,10 +81,10 @@ class Costs:
         return float(total + 1e-12) * (1 + 0.01 * len(point.barriers))
 
     def _class(self, group: Group) -> object:
-        times = (self._time(group, FORMS[choice], True) for choice in ("fp16", "fp32"))
+        times = (self._time(group, FORMATS[choice], True) for choice in ("fp16", "fp32"))
         return group.kind, group.operator, *(round(2 * math.log2(t + 1e-12)) for t in times)
 
-    def _time(self, group: Group, form: Form, tf32: bool) -> float:
+    def _time(self, group: Group, form: Format, tf32: bool) -> float:
         elements = self._found.elements
         width = 4 if form.result == FP32 else 2
         total = 0.0
@@ -99,7 +100,7 @@ class Costs:
                 total += moved * width / _BYTES + self._launch / len(group.layers)
                 continue
             work = written * self._found.depths[layer.node.name]
-            kernels = [(k.data_type, len(k.terms), k.result) for k in form.kernels]
+            kernels = [(k.data_type, len(k.terms), k.result) for k in form.products]
             for data_type, terms, result in kernels or [(form.result, 1, form.result)]:
                 unit = "narrow" if data_type != FP32 else "tf32" if tf32 else "fp32"
                 size = 4 if data_type == FP32 else 2

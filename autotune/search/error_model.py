@@ -12,14 +12,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from autotune.graph.forms import FORMS
-from autotune.graph.weights import BF16, FP16, FP32
+from autotune.formats import BF16, FORMATS, FP16, FP32
+from autotune.measure.problem import Problem
 from autotune.search.cost import Costs
-from autotune.search.problem import Problem
 from autotune.search.records import Record
 from autotune.search.regression import Observation, Regression, multipliers, tally
-from autotune.search.sensitivity import SOURCES, Sensitivity
 from autotune.search.space import CHOICES, Point, Space, as_array
+from autotune.sensitivity.result import SOURCES, Sensitivity
 from autotune.tensors import Array
 
 _PARTS = (*SOURCES, "accumulation", "remainder", "floor")
@@ -209,7 +208,7 @@ def _variances(space: Space, found: Sensitivity, tf32: bool) -> Array:
     table = np.zeros((len(probed), len(CHOICES), len(_PARTS), len(floor)))
     table[:, :, _PARTS.index("floor")] = floor
     for k, choice in enumerate(CHOICES):
-        form = FORMS[choice]
+        form = FORMATS[choice]
         coarse = _BF16_VARIANCE if form.result == BF16 else 1.0
         for side in (0, 1):
             narrowed = form.needs_fp16_range(side)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from autotune.backends.base import Built
 from autotune.errors import BackendError, DiskError
-from autotune.search import tasks
-from autotune.search.pool import Task
+from autotune.measure import tasks
+from autotune.measure.session import Session
 from autotune.search.progress import error_in_words
 from autotune.search.propose import TIMING_NOISE
 from autotune.search.records import Record
-from autotune.search.session import Session
 from autotune.search.space import STOCK
 from autotune.search.tuner import FINALISTS, Tuner
+from autotune.workers.pool import Task
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Finals:
         jobs, rounds = self.session.pool.size, 0
         while True:
             if rounds < _MOST_ROUNDS:
-                self.session.pool.size = jobs
+                self.session.pool.resize(jobs)
                 self._search()
             else:
                 beliefs.margin.ceiling = 0.0  # only the most accurate are left to hope for

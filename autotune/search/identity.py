@@ -8,11 +8,11 @@ import numpy as np
 
 from autotune.budget import Check
 from autotune.compare import compare
+from autotune.data import format_profile
 from autotune.files import sha256_of
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
 from autotune.policy import digest
-from autotune.samples import format_profile
-from autotune.search.problem import Problem
-from autotune.search.session import Session
 from autotune.tensors import Tensors
 
 ARITHMETIC_VERSION = "1"

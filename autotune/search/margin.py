@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autotune.compare import scale_of, select
-from autotune.search.problem import Problem
+from autotune.measure.problem import Problem
 from autotune.search.records import Record
 from autotune.search.space import STOCK
 from autotune.tensors import Array

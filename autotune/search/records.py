@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from autotune.budget import Check
 from autotune.compare import share
+from autotune.measure.examine import Findings
+from autotune.measure.tasks import Timing
 from autotune.policy import Policy, policy_key
-from autotune.search.examine import Findings
-from autotune.search.tasks import Timing
 
 _BARRIER_GAIN = 0.05
 

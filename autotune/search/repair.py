@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from autotune.graph.forms import FORMS
+from autotune.formats import FORMATS
 from autotune.search.space import CHOICES, Point, Space
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ def barrier_sites(space: Space, point: Point) -> list[list[str]]:
         for layer in group.layers:
             if layer.is_product or layer is group.layers[-1]:
                 (products if layer.is_product else ends).update(layer.float_outputs)
-            if layer.is_product and any(k.widened for k in FORMS[CHOICES[choice]].kernels):
+            if layer.is_product and any(k.widened for k in FORMATS[CHOICES[choice]].products):
                 upcasts.update(n for n in layer.float_inputs[:2] if n in space.layers.varying)
     usable = order.keys() - {*space.layers.boundary, *point.barriers}
     kinds = (kind & usable for kind in (upcasts, products, ends))

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.capabilities import Capabilities
-from autotune.graph.forms import FORMS, form_for
+from autotune.formats import FORMATS, FP16, FP32
 from autotune.graph.groups import group, has_weights
-from autotune.graph.roles import Layer, Layers, Role
-from autotune.graph.weights import FP16, FP32
+from autotune.graph.layers import Layer, Layers, Role
 from autotune.policy import Options, Policy, Precision, exception_for
+from autotune.precision.plan import format_for
 from autotune.search.constraints import Constraints
 from autotune.tensors import Array
 
-CHOICES: tuple[Precision, ...] = tuple(FORMS)
+CHOICES: tuple[Precision, ...] = tuple(FORMATS)
 PLAIN: tuple[Precision, ...] = ("fp16", "bf16", "fp32")
 STOCK = ("fp16", "fp32+tf32", "fp32")
 """The labels of the whole-model policies that any converter offers."""
@@ -28,7 +28,7 @@ _FOR_CONVOLUTIONS: Precision = "compensated_acc32"
 # Slower than what is offered, and a little more accurate.
 _FINER_BY_BACKEND: dict[str, Precision] = {"tensorrt": "compensated"}
 
-NEEDS_TF32 = np.array([any(k.data_type == FP32 for k in FORMS[c].kernels) for c in CHOICES])
+NEEDS_TF32 = np.array([any(k.data_type == FP32 for k in FORMATS[c].products) for c in CHOICES])
 """Without TF32 these forms are only a slower fp32."""
 
 
@@ -98,11 +98,11 @@ class Space:
     def policy(self, point: Point) -> Policy:
         """The shortest way to write `point`. Points that build the same get the same policy."""
         given = {
-            layer.node.name: form_for(self.layers, layer, CHOICES[choice])
+            layer.node.name: format_for(self.layers, layer, CHOICES[choice])
             for each, choice in zip(self.groups, point.choices, strict=True)
             for layer in each.layers
         }
-        default = _commonest(FORMS[precision].plain for precision in given.values())
+        default = _commonest(FORMATS[precision].plain for precision in given.values())
         by_operator = defaultdict(list)
         for layer in self.layers.active:
             by_operator[layer.node.op_type].append(layer)
@@ -110,10 +110,10 @@ class Space:
         exceptions = {n: pin for n, pin in self.constraints.pins.items() if n not in given}
         for operator, layers in sorted(by_operator.items()):
             usual = _commonest(given[layer.node.name] for layer in layers)
-            if len(layers) > 1 and usual != form_for(self.layers, layers[0], default):
+            if len(layers) > 1 and usual != format_for(self.layers, layers[0], default):
                 operators[operator] = usual
             for layer in layers:
-                implied = form_for(self.layers, layer, operators.get(operator, default))
+                implied = format_for(self.layers, layer, operators.get(operator, default))
                 if given[layer.node.name] != implied:
                     exceptions[layer.node.name] = given[layer.node.name]
         products = {CHOICES[c] for c, p in zip(point.choices, self.is_product, strict=True) if p}
@@ -150,8 +150,8 @@ class Space:
                 continue
             if asked is None and layer.role is not Role.ACTIVE:
                 return False
-            choices = {form_for(self.layers, layer, c) for c in ([pin] if pin else self.offered)}
-            if form_for(self.layers, layer, asked or policy.default) not in choices:
+            choices = {format_for(self.layers, layer, c) for c in ([pin] if pin else self.offered)}
+            if format_for(self.layers, layer, asked or policy.default) not in choices:
                 return False
         return True
 
@@ -162,7 +162,7 @@ class Space:
             self.groups, self.allowed, self.is_product, strict=True
         ):
             wish = self._given(each, products if is_product else rest)
-            narrow = FORMS[wish].result == FP16
+            narrow = FORMATS[wish].result == FP16
             order = [wish, *(CHOICES if narrow else ("fp32", *reversed(CHOICES)))]
             choices.append(next(i for i in map(CHOICES.index, order) if allowed[i]))
         return Point(tuple(choices), self.base.model_copy(update=options))
@@ -200,7 +200,7 @@ class Space:
         form = None if self.constraints.precisions else _FINER_BY_BACKEND.get(self.backend)
         choices = list(point.choices)
         for g, each in enumerate(self.groups):
-            splits = FORMS[CHOICES[choices[g]]].splits(0)
+            splits = FORMATS[CHOICES[choices[g]]].splits(0)
             if form in self.formats and splits and each.name not in self.constraints.pins:
                 choices[g] = CHOICES.index(self._given(each, form))
         return replace(point, choices=tuple(choices))
@@ -216,7 +216,7 @@ class Space:
         return seeds
 
     def _given(self, each: Group, asked: Precision) -> Precision:
-        return form_for(self.layers, each.lead, asked)
+        return format_for(self.layers, each.lead, asked)
 
 
 def as_array(points: Sequence[Point]) -> Array:

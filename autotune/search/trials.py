@@ -12,12 +12,12 @@ from pathlib import Path
 
 from autotune.backends.base import Built
 from autotune.errors import BackendError, DiskError, InputError
+from autotune.measure import tasks
+from autotune.measure.session import Session
 from autotune.policy import Policy, policy_key
-from autotune.search import tasks
-from autotune.search.pool import Task
 from autotune.search.records import Record
-from autotune.search.session import Session
 from autotune.search.study import Params, Study
+from autotune.workers.pool import Task
 
 log = logging.getLogger(__name__)
 

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from optuna.distributions import CategoricalDistribution
 
 from autotune.errors import BackendError
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
 from autotune.policy import Options, Policy, digest, policy_key
 from autotune.search.beliefs import Beliefs
 from autotune.search.constraints import Constraints
-from autotune.search.probes import probe_groups
-from autotune.search.problem import Problem
 from autotune.search.progress import Progress
 from autotune.search.records import Record
 from autotune.search.repair import OutOfBuilds, repair
-from autotune.search.sensitivity import Sensitivity
-from autotune.search.session import Session
 from autotune.search.space import CHOICES, STOCK, Point, Space, first_groups
 from autotune.search.study import Params, Study
 from autotune.search.trials import Trials
+from autotune.sensitivity.probes import probe_groups
+from autotune.sensitivity.result import Sensitivity
 from autotune.tensors import Array
 
 log = logging.getLogger(__name__)

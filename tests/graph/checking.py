@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 
 from autotune.graph.cpu import cpu_session, run_session
+from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.graph.rewrite import rewrite
-from autotune.graph.roles import Layers
-from autotune.graph.rounding import simulated
 from autotune.policy import Policy
+from autotune.precision.rewrite import rewrite
+from autotune.precision.rounding import simulated
 
 
 def run(proto, inputs, fuse=False):

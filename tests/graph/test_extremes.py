@@ -8,9 +8,10 @@ from nets import net, samples_for
 
 import autotune
 from autotune import Policy
+from autotune.formats import BF16, FP16, FP32
+from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.graph.roles import Layers
-from autotune.graph.weights import BF16, FP16, FP32, saturate
+from autotune.graph.weights import saturate
 from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
 from graph.kinds import IO, W, f32, i64
 

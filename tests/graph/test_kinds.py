@@ -10,9 +10,9 @@ from nets import mlp, net, samples_for, saved
 import autotune
 from autotune.backends.base import Settings
 from autotune.backends.trt_build import build_engine
+from autotune.formats import BF16, FP16, FP32, FP64
 from autotune.graph.cpu import cpu_session
 from autotune.graph.load import load_model
-from autotune.graph.weights import BF16, FP16, FP32, FP64
 from autotune.policy import Options, Policy
 from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
 from graph.kinds import IO, KINDS, W

@@ -5,7 +5,7 @@ import pytest
 from nets import normal, samples_for
 from onnx import TensorProto, helper, numpy_helper
 
-from autotune.graph.forms import FORMS
+from autotune.formats import FORMATS
 from autotune.graph.load import load_model
 from autotune.policy import Policy
 from graph.checking import assert_near, assert_same_bits, rewritten, run, simulate
@@ -136,7 +136,7 @@ def random_policy(rng, model):
     loaded = load_model(model)
 
     def precision():
-        return str(rng.choice(list(FORMS) if rng.random() < 0.6 else ["fp16", "bf16", "fp32"]))
+        return str(rng.choice(list(FORMATS) if rng.random() < 0.6 else ["fp16", "bf16", "fp32"]))
 
     tensors = [name for node in loaded.proto.graph.node for name in node.output]
     return Policy(

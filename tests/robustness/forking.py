@@ -13,10 +13,10 @@ import tempfile
 import traceback
 from types import SimpleNamespace
 
-from autotune.search import pool
+from autotune.workers import pool
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["autotune.cli", "autotune.search.worker", "pytest"])
+_context.set_forkserver_preload(["autotune.cli", "autotune.workers.worker", "pytest"])
 
 
 def start(function, out, err, temporary, *, fork_workers=True):

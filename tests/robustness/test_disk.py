@@ -8,7 +8,7 @@ import pytest
 from runs import finished_keys
 
 from autotune import Result
-from autotune.search.session import Session
+from autotune.measure.session import Session
 from autotune.search.space import Space
 from autotune.search.study import Study
 from autotune.search.tuner import FINALISTS

@@ -14,8 +14,8 @@ import pytest
 from runs import PATIENCE, is_gone, wait_for
 
 import autotune
-from autotune.search.pool import Pool, Task
 from autotune.search.storage import quiet_optuna
+from autotune.workers.pool import Pool, Task
 
 SCRIPT = """
 import json, logging, signal, sys, threading
@@ -91,8 +91,8 @@ def test_a_worker_that_dies_while_idle_or_replies_nonsense_does_not_stall_the_po
             return int, ([],)
 
     pool = Pool(tmp_path)
-    first, second = (Task(lambda bench: os.getpid()) for _ in range(2))
-    third = Task(lambda bench: Unreadable())
+    first, second = (Task(lambda context: os.getpid()) for _ in range(2))
+    third = Task(lambda context: Unreadable())
     try:
         pool.run([first])
         os.kill(first.result(), signal.SIGKILL)

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from autotune.backends import machine
-from autotune.search import session
-from autotune.search.bench import Bench
+from autotune.measure import session
+from autotune.measure.context import Context
 
 GIB = 2**30
 
@@ -47,7 +47,7 @@ def test_another_process_on_the_gpu_is_announced(site):
 def test_timing_waits_for_every_other_use_of_the_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     waiting, timing = threading.Event(), threading.Event()
-    checker, timer = Bench(lambda _: None), Bench(lambda _: waiting.set())
+    checker, timer = Context(lambda _: None), Context(lambda _: waiting.set())
     checker.backend = timer.backend = SimpleNamespace(gpu_id=lambda: "GPU-0")
 
     def time_it():
@@ -65,7 +65,7 @@ def test_timing_waits_for_every_other_use_of_the_gpu(tmp_path, monkeypatch):
 def test_a_long_check_gives_way_to_timing(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     timed = threading.Event()
-    checker, timer = Bench(lambda _: None), Bench(lambda _: None)
+    checker, timer = Context(lambda _: None), Context(lambda _: None)
     checker.backend = timer.backend = SimpleNamespace(gpu_id=lambda: "GPU-0")
 
     def time_it():

@@ -8,7 +8,8 @@ import pytest
 from faulty import REFUSAL, Rig
 from runs import LOOSE, finished_keys, is_gone
 
-from autotune.search import pool, trials
+from autotune.search import trials
+from autotune.workers import pool
 
 
 def failures(run):

@@ -4,8 +4,8 @@ import nets
 import numpy as np
 import pytest
 
+from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.graph.roles import Layers
 from autotune.policy import Options
 from autotune.search.constraints import Constraints
 from autotune.search.hotspots import without_hotspots

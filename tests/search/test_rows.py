@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from autotune.api.explaining import explain
-from autotune.search import probes
-from autotune.search.rows import Row, RowErrors, draw_rows
+from autotune.sensitivity import probes
+from autotune.sensitivity.rows import Row, RowErrors, draw_rows
 
 
 @pytest.mark.parametrize("hardest", [0, 1, 3])

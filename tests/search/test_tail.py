@@ -6,7 +6,7 @@ import pytest
 
 import autotune
 from autotune.api.explaining import explain
-from autotune.search import probes
+from autotune.sensitivity import probes
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune.search.tasks import Built, time_in_turn
+from autotune.measure.tasks import Built, time_in_turn
 
 QUIET, DISTURBED = [3.0] * 8, [3.0, 3.0, 3.4, 3.4, 3.4, 3.8, 3.8, 3.8]
 
@@ -15,12 +15,12 @@ def timed(attempts, afterwards):
     attempts = iter(attempts)
     clocks = [lambda *_: next(attempts, afterwards), lambda *_: QUIET]
     runners = [SimpleNamespace(run=lambda _: None, time=clock) for clock in clocks]
-    bench = SimpleNamespace(
+    context = SimpleNamespace(
         problem=SimpleNamespace(samples=[{}]),
         backend=SimpleNamespace(load=lambda runner, _: nullcontext(runner)),
         gpu=lambda alone: nullcontext(),
     )
-    return time_in_turn(bench, [Built(runner, None) for runner in runners])[0]
+    return time_in_turn(context, [Built(runner, None) for runner in runners])[0]
 
 
 def test_disturbed_rounds_are_left_out_even_if_they_are_the_most():

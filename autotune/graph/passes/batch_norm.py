@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from autotune.formats import FP16
 from autotune.graph.passes.bridge import Outputs, Site
-from autotune.graph.weights import FP16
 
 
 def hide_fp16_scale(site: Site) -> Outputs:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from autotune.formats import FP32
 from autotune.graph.passes.bridge import Outputs, Site
-from autotune.graph.weights import FP32
 
 
 def expand_axes(site: Site) -> Outputs:

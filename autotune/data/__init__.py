@@ -1,0 +1,23 @@
+"""Samples and their shapes: reading them, making them up, and saving them as golden files."""
+
+from autotune.data.flags import Shapes, format_profile, parse_profile
+from autotune.data.golden import write_golden
+from autotune.data.inputs import load_samples
+from autotune.data.outputs import load_outputs
+from autotune.data.profile import complete_profile, resize
+from autotune.data.sources import Data
+from autotune.data.synthetic import Hint, random_samples
+
+__all__ = [
+    "Data",
+    "Hint",
+    "Shapes",
+    "complete_profile",
+    "format_profile",
+    "load_outputs",
+    "load_samples",
+    "parse_profile",
+    "random_samples",
+    "resize",
+    "write_golden",
+]

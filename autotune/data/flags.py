@@ -1,0 +1,151 @@
+"""Shape profiles in trtexec's syntax."""
+
+from __future__ import annotations
+
+import operator
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from autotune.data.axes import disagreement, fits, show
+from autotune.errors import InputError, some
+from autotune.policy import ShapeRange
+from autotune.tensors import Shape, TensorSpec
+
+Shapes: TypeAlias = str | Mapping[str, Sequence[int]]
+
+_ENTRY = re.compile(r"""\s*(?:(?:'([^']*)'|"([^"]*)"|([^,]*))\s*:)?([^,:]*)(?:,|\Z)""")
+_DIMS = re.compile(r"[0-9]{1,18}(x[0-9]{1,18})*")
+_MAX_AXIS = 2**31 - 1
+
+
+def parse_profile(
+    inputs: Sequence[TensorSpec],
+    *,
+    shapes: Shapes | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+) -> dict[str, ShapeRange]:
+    """The range of each dynamic input that the flags mention.
+
+    A missing opt is copied from max, or else from min; a missing min or max is copied from opt.
+    """
+    low = _parse("--min-shapes", min_shapes, inputs)
+    usual = _parse("--opt-shapes", opt_shapes, inputs)
+    high = _parse("--max-shapes", max_shapes, inputs)
+    for name, shape in _parse("--shapes", shapes, inputs).items():
+        if usual.setdefault(name, shape) != shape:
+            raise InputError(
+                f"input {name!r} is {show(shape)} in --shapes and {show(usual[name])} in "
+                "--opt-shapes; both set the shape that is timed, so give only one"
+            )
+    usual = low | high | usual
+    profile = {}
+    for spec in inputs:
+        if spec.dynamic and spec.name in usual:
+            opt = usual[spec.name]
+            least, most = low.get(spec.name, opt), high.get(spec.name, opt)
+            try:
+                profile[spec.name] = ShapeRange(min=least, opt=opt, max=most)
+            except ValueError:
+                raise InputError(
+                    f"input {spec.name!r}: expected min <= opt <= max on every axis, found min "
+                    f"{show(least)}, opt {show(opt)} and max {show(most)}"
+                ) from None
+    return profile
+
+
+def format_profile(profile: Mapping[str, ShapeRange]) -> str:
+    """The flags that give `profile`, quoted for a POSIX shell."""
+    if not profile:
+        return ""
+    ends = {"--shapes": "opt"}
+    if any(span.min != span.max for span in profile.values()):
+        ends = {"--min-shapes": "min", "--opt-shapes": "opt", "--max-shapes": "max"}
+    return " ".join(
+        format_flag(flag, {name: getattr(span, end) for name, span in profile.items()})
+        for flag, end in ends.items()
+    )
+
+
+def format_flag(flag: str, shapes: Mapping[str, Sequence[int | str]]) -> str:
+    entries = []
+    for name, shape in shapes.items():
+        quote = "" if not re.search(r"[:,\s]", name) else '"' if "'" in name else "'"
+        entries.append(f"{quote}{name}{quote}:{'x'.join(map(str, shape)) or 'scalar'}")
+    text = ",".join(entries)
+    if "'" in text and not re.search(r'["$`\\!]', text):
+        return f'{flag} "{text}"'
+    return f"{flag} {shlex.quote(text)}"
+
+
+def _parse(flag: str, given: Shapes | None, inputs: Sequence[TensorSpec]) -> dict[str, Shape]:
+    if given is None:
+        return {}
+    if not isinstance(given, str | Mapping):
+        raise InputError(f"{flag}: expected text or a dict of shapes by input, found {given!r}")
+    entries = _split(flag, given) if isinstance(given, str) else list(given.items())
+    names = {spec.name for spec in inputs}
+    shapes: dict[str, Shape] = {}
+    by_wildcard: dict[str, Shape] = {}
+    for name, dims in entries:
+        shape = _shape(flag, dims)
+        target = by_wildcard if name and name not in names else shapes
+        for spec in _named(flag, name, inputs):
+            if target.setdefault(spec.name, shape) != shape:
+                raise InputError(f"{flag}: input {spec.name!r} is given two different shapes")
+    shapes = by_wildcard | shapes
+    for spec in inputs:
+        if spec.name in shapes and not fits(shapes[spec.name], spec.shape):
+            raise InputError(
+                f"{flag}: input {spec.name!r}: expected shape {show(spec.shape)}, found "
+                f"{show(shapes[spec.name])}"
+            )
+    if fault := disagreement(inputs, shapes):
+        raise InputError(f"{flag}: {fault}")
+    return shapes
+
+
+def _split(flag: str, text: str) -> list[tuple[str, str | Sequence[int]]]:
+    entries: list[tuple[str, str | Sequence[int]]] = []
+    text, position = text.strip(), 0
+    while position < len(text) and (match := _ENTRY.match(text, position)):
+        entries.append((match[1] or match[2] or (match[3] or "").strip(), match[4]))
+        position = match.end()
+    if not entries or position < len(text):
+        raise InputError(f"{flag}: expected NAME:1x3x224x224[,NAME:...], found {text!r}")
+    return entries
+
+
+def _shape(flag: str, dims: str | Sequence[int]) -> Shape:
+    if isinstance(dims, str):
+        text = "".join(dims.lower().split())
+        if text == "scalar":
+            return ()
+        if not _DIMS.fullmatch(text):
+            raise InputError(f"{flag}: expected sizes such as 1x3x224x224, found {dims!r}")
+        dims = [int(size) for size in text.split("x")]
+    try:
+        shape = tuple(operator.index(size) for size in dims)
+    except TypeError:
+        raise InputError(f"{flag}: expected a sequence of whole sizes, found {dims!r}") from None
+    if not all(0 <= size <= _MAX_AXIS for size in shape):
+        raise InputError(f"{flag}: expected sizes from 0 to {_MAX_AXIS}, found {show(shape)}")
+    return shape
+
+
+def _named(flag: str, name: str, inputs: Sequence[TensorSpec]) -> list[TensorSpec]:
+    """The inputs that `name` stands for: it may hold a `*`, or be empty for a lone input."""
+    known = some(spec.name for spec in inputs)
+    if not name:
+        if len(inputs) != 1:
+            raise InputError(f"{flag}: expected NAME:SHAPE, since the model's inputs are {known}")
+        return list(inputs)
+    pattern = ".*".join(map(re.escape, str(name).split("*", 1)))
+    found = [spec for spec in inputs if spec.name == name]
+    found = found or [spec for spec in inputs if re.fullmatch(pattern, spec.name)]
+    if not found:
+        raise InputError(f"{flag}: the model has no input {name!r}; its inputs are {known}")
+    return found

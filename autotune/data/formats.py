@@ -1,0 +1,198 @@
+"""Reading arrays from one file: .npy, .npz, Polygraphy's JSON, and ONNX's .pb."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import onnx
+
+from autotune.data.axes import show
+from autotune.data.limits import Allowance
+from autotune.errors import AutotuneError, InputError, one_line
+from autotune.files import read_text
+from autotune.tensors import Array
+
+Lazy = Mapping[str, Callable[[], Array]]
+"""Arrays by key, each read only if it is wanted."""
+
+IMAGES = {".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+LOADER_ADVICE = (
+    "images need the model's own preprocessing, so pass --data loader.py:samples, where loader.py "
+    "has: def samples(): yield from (preprocess(Image.open(p))[None] for p in "
+    "sorted(Path('images').iterdir()))"
+)
+_PICKLES = {".pkl", ".pickle", ".pt", ".pth"}
+_NPY, _ZIP, _LFS = b"\x93NUMPY", b"PK", b"version https://git-lfs"
+
+
+def read_file(path: Path, allowance: Allowance) -> Iterator[tuple[str, Lazy]]:
+    """Each record of a file, with the words that point to it. Content decides the format."""
+    head, suffix = _head(path), path.suffix.lower()
+    if suffix in IMAGES:
+        raise InputError(f"{path} is an image; {LOADER_ADVICE}")
+    if suffix in _PICKLES or (head.startswith(b"\x80") and suffix != ".bin"):
+        raise InputError(f"{path} is a pickle, which is never loaded; save it with numpy.savez")
+    if head.startswith(_NPY):
+        with _reading(str(path)), path.open("rb") as stream:
+            array = _read_npy(stream, path.stat().st_size, str(path), allowance)
+        yield str(path), {path.stem: lambda: array}
+    elif head.startswith(_ZIP):
+        with _reading(str(path)):
+            archive = zipfile.ZipFile(path)
+        with archive:
+            yield str(path), _members(archive, str(path), allowance)
+    elif suffix == ".json" or head.lstrip().startswith((b"[", b"{")):
+        yield from _read_json(path, allowance)
+    elif suffix == ".pb":
+        name, tensor = read_tensor_proto(path, allowance)
+        yield str(path), {name: lambda: tensor}
+    else:
+        raise InputError(
+            f"{path}: expected a .npz, .npy, Polygraphy .json or ONNX .pb file, found one that "
+            f"starts with {head[:12]!r}"
+        )
+
+
+def read_tensor_proto(path: Path, allowance: Allowance) -> tuple[str, Array]:
+    _head(path)
+    with _reading(str(path)):
+        allowance.spend(path.stat().st_size, str(path))
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise InputError(f"{path}: expected a tensor with its values, found external data")
+        return tensor.name, onnx.numpy_helper.to_array(tensor).copy()
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, "data file"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is truncated or not valid JSON: {one_line(error)}") from None
+
+
+@contextmanager
+def _reading(where: str) -> Iterator[None]:
+    """The decoders raise a dozen unrelated exception types for damaged bytes."""
+    try:
+        yield
+    except AutotuneError:
+        raise
+    except Exception as error:
+        raise InputError(f"{where} is truncated or damaged: {one_line(error, 200)}") from None
+
+
+def _head(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: expected a regular file, found a pipe, device or folder")
+        with path.open("rb") as stream:
+            head = stream.read(64)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not head:
+        raise InputError(f"{path} is empty")
+    if head.startswith(_LFS):
+        raise InputError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")
+    return head
+
+
+def _read_npy(stream: IO[bytes], size: int, where: str, allowance: Allowance) -> Array:
+    npy: Any = np.lib.format
+    old = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{where}: expected numbers, found pickled Python objects, which are never loaded; "
+            "save plain arrays with numpy.savez, and samples of different shapes in a file each"
+        )
+    needed, held = math.prod(shape) * dtype.itemsize, size - stream.tell()
+    if not 0 <= needed <= held:
+        raise InputError(
+            f"{where} is truncated: expected {needed:,} bytes for {dtype} {show(shape)}, found "
+            f"{held:,}"
+        )
+    allowance.spend(needed, where)
+    stream.seek(0)
+    return np.asarray(npy.read_array(stream, allow_pickle=False))
+
+
+def _members(archive: zipfile.ZipFile, where: str, allowance: Allowance) -> Lazy:
+    def read(member: zipfile.ZipInfo) -> Array:
+        place = f"{where}: array {member.filename.removesuffix('.npy')!r}"
+        with _reading(place), archive.open(member) as stream:
+            return _read_npy(stream, member.file_size, place, allowance)
+
+    return {
+        member.filename.removesuffix(".npy"): partial(read, member)
+        for member in archive.infolist()
+        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
+    }
+
+
+def _read_json(path: Path, allowance: Allowance) -> Iterator[tuple[str, Lazy]]:
+    Allowance(allowance.limit, allowance.used).spend(path.stat().st_size * 3 // 4, str(path))
+    content = read_json(path)
+    if isinstance(content, dict) and "lst" in content:
+        content = _only_run(content["lst"], path)
+    records = content if isinstance(content, list) else [content]
+    for number, record in enumerate(records):
+        where = f"{path}, sample {number}"
+        if not isinstance(record, dict):
+            raise InputError(
+                f"{where}: expected Polygraphy's JSON, a list of objects keyed by tensor name, "
+                f"found {one_line(json.dumps(record), 40)}"
+            )
+        if "runner_name" in record and isinstance(record.get("outputs"), dict):
+            record = record["outputs"]
+        yield (
+            where,
+            {
+                key: partial(_decode, value, f"{where}: array {key!r}", allowance)
+                for key, value in record.items()
+            },
+        )
+
+
+def _only_run(runs: Any, path: Path) -> Any:
+    """The iterations in what `polygraphy run --save-outputs` wrote."""
+    with _reading(str(path)):
+        by_runner = dict(runs)
+    if len(by_runner) != 1:
+        raise InputError(
+            f"{path}: expected the outputs of one Polygraphy runner, found {list(by_runner)}"
+        )
+    return next(iter(by_runner.values()))
+
+
+def _decode(value: Any, where: str, allowance: Allowance) -> Array:
+    if isinstance(value, dict):
+        value = value.get("values", value)
+    if isinstance(value, list | int | float):
+        try:
+            return np.array(value)
+        except ValueError:
+            raise InputError(f"{where}: expected an array, found rows of unequal length") from None
+    text = value.get("array") if isinstance(value, dict) else None
+    if not isinstance(text, str):
+        raise InputError(
+            f"{where}: expected a NumPy array as Polygraphy saves it, found "
+            f"{one_line(json.dumps(value), 40)}"
+        )
+    with _reading(where):
+        latin = text.startswith(("\x93NUMPY", "PK\x03\x04"))
+        payload = text.encode("latin-1") if latin else base64.b64decode(text)
+        if not payload.startswith(_ZIP):
+            return _read_npy(io.BytesIO(payload), len(payload), where, allowance)
+        with zipfile.ZipFile(io.BytesIO(payload)) as archive:
+            (read,) = _members(archive, where, allowance).values()
+            return read()

@@ -1,0 +1,143 @@
+"""Outputs made elsewhere, dealt out to the samples that they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.data import limits
+from autotune.data.axes import batch_axis, fits, show
+from autotune.data.convert import convert
+from autotune.data.sources import Data, Reader, Record
+from autotune.errors import InputError
+from autotune.tensors import Array, Tensors, TensorSpec, shapes_of
+
+
+def load_outputs(
+    source: Data,
+    outputs: Sequence[TensorSpec],
+    samples: Sequence[Tensors],
+    *,
+    like: Sequence[Tensors] | None = None,
+) -> list[Tensors]:
+    """One set of outputs for each sample, in the model's types. Raises InputError.
+
+    NaNs and unexpected shapes are kept, for the caller to judge. `like` holds outputs of the
+    right shapes, which raw files need where the model's outputs are dynamic.
+    """
+    shapes = [shapes_of(tensors) for tensors in like] if like else [{} for _ in samples]
+    records = Reader(outputs, "output", shapes).read(source)
+    dealt: list[Tensors] = [{} for _ in samples]
+    for spec in outputs:
+        expected = [
+            TensorSpec(spec.name, spec.dtype, known.get(spec.name, spec.shape)) for known in shapes
+        ]
+        for tensors, array in zip(dealt, _Dealer(expected, samples).deal(records), strict=True):
+            tensors[spec.name] = array
+    return dealt
+
+
+@dataclass(frozen=True)
+class _Dealer:
+    """Shares out one output. `expected` describes it for each sample."""
+
+    expected: Sequence[TensorSpec]
+    samples: Sequence[Tensors]
+
+    def deal(self, records: Sequence[Record]) -> list[Array]:
+        spec, wanted = self.expected[0], len(self.samples)
+        items: list[Array] = []
+        for record in records:
+            where = f"{record.where}: output {spec.name!r}"
+            array = convert(record.tensors[spec.name], spec.dtype, where)
+            if self._is_stack(array, len(records), min(len(items), wanted - 1)):
+                limits.check_count(len(items) + len(array), where)
+                items += [array[index, ...] for index in range(len(array))]
+            else:
+                items.append(array)
+        if len(items) == wanted:
+            filled = [self._fill(item, index, index, 0) for index, item in enumerate(items)]
+            return [old if new is None else new for old, new in zip(items, filled, strict=True)]
+        pieces = self._by_rows(items)
+        if pieces is None:
+            found = f"shape {show(records[0].tensors[spec.name].shape)}"
+            if len(records) > 1:
+                found = f"{len(records)} arrays, the first of {found}"
+            raise InputError(
+                f"{records[0].where}: output {spec.name!r}: expected {show(spec.shape)} for each "
+                f"of {wanted} samples, found {found}"
+            )
+        return pieces
+
+    def _is_stack(self, array: Array, records: int, index: int) -> bool:
+        shape = self.expected[index].shape
+        if array.ndim == 0 or (shape is not None and array.ndim == len(shape)):
+            return False
+        if shape is not None and fits(array.shape[1:], shape):
+            return True
+        if records == len(self.samples):
+            return False
+        if records == 1 and len(array) == len(self.samples):
+            return True
+        return shape is not None and array.ndim == len(shape) + 1
+
+    def _rows(self, index: int) -> int | None:
+        """The size of the output's first axis in one sample."""
+        spec = self.expected[index]
+        if spec.shape and isinstance(spec.shape[0], int):
+            return spec.shape[0]
+        arrays = [array for array in self.samples[index].values() if array.ndim]
+        if batch_axis(spec) != 0 or not arrays:
+            return None
+        return len(max(arrays, key=lambda array: array.size))
+
+    def _by_rows(self, items: Sequence[Array]) -> list[Array] | None:
+        pieces: list[Array] = []
+        for item in items:
+            if item.ndim == 0:
+                return None
+            first, start = len(pieces), 0
+            while start < len(item):
+                index = len(pieces)
+                rows = self._rows(index) if index < len(self.samples) else None
+                if not rows:
+                    return None
+                whole = start + rows <= len(item)
+                piece = (
+                    item[start : start + rows] if whole else self._fill(item, first, index, start)
+                )
+                if piece is None:
+                    return None
+                pieces.append(piece)
+                start += rows
+        return pieces if len(pieces) == len(self.samples) else None
+
+    def _fill(self, item: Array, first: int, index: int, start: int) -> Array | None:
+        """Fill out `item[start:]` as sample `index` was, or None if that sample has no repeats.
+
+        `item` begins at sample `first`. The inputs wrapped round to there if they came as one
+        array too, and to the start of the last batch if they came batch by batch.
+        """
+        rows = self._rows(index)
+        if item.ndim == 0 or index == 0 or rows is None or not 0 < len(item) - start < rows:
+            return None
+        real = len(item) - start
+        for origin, offset in ((first, 0), (index, start)):
+            if self._repeats(origin, index, real, rows):
+                spare = item[offset:].take(range(rows - real), axis=0, mode="wrap")
+                return np.concatenate([item[start:], spare])
+        return None
+
+    def _repeats(self, origin: int, index: int, real: int, rows: int) -> bool:
+        """Whether sample `index` continues, after `real` rows, with those of sample `origin`."""
+        batched = [
+            (array, self.samples[origin][name])
+            for name, array in self.samples[index].items()
+            if array.ndim and len(array) == rows
+            if not np.array_equal(array, self.samples[index - 1][name])
+        ]
+        return bool(batched) and all(
+            np.array_equal(array[real:], start[: rows - real]) for array, start in batched
+        )

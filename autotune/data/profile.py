@@ -1,0 +1,159 @@
+"""A shape range for every dynamic input, and samples at other shapes within it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from autotune.data import limits
+from autotune.data.axes import axis_name, batch_axis, fits, show
+from autotune.data.flags import format_flag
+from autotune.errors import InputError, some
+from autotune.policy import ShapeRange
+from autotune.tensors import Shape, Tensors, TensorSpec
+
+_Span = tuple[int, int, int]
+"""The min, opt and max of one axis."""
+
+
+def complete_profile(
+    inputs: Sequence[TensorSpec],
+    given: Mapping[str, ShapeRange],
+    samples: Sequence[Tensors] | None,
+) -> tuple[dict[str, ShapeRange], list[str]]:
+    """A range for every dynamic input, and warnings about axes that it leaves with one size.
+
+    An axis that shares its name with one in `given` takes that range, with or without samples,
+    so that the inputs agree at the profile's ends.
+    """
+    dynamic = [spec for spec in inputs if spec.dynamic]
+    named = _named_spans(dynamic, given)
+    typical = _typical(dynamic, samples) if samples else {}
+    spans: dict[str, Sequence[_Span | None]] = {}
+    fixed: dict[str, None] = {}
+    for spec in dynamic:
+        if spec.name in given:
+            spans[spec.name] = _spans(given[spec.name])
+            continue
+        axes = _observed(spec, samples, typical[spec.name]) if samples else _assumed(spec)
+        for index, span in enumerate(axes):
+            name = axis_name(spec, index)
+            if name in named:
+                axes[index] = named[name]
+            elif span and span[0] == span[2] and not _is_static(spec, index):
+                label = f"axis {name!r}" if name else f"axis {index} of {spec.name!r}"
+                fixed[f"{label} at {span[0]}"] = None
+        spans[spec.name] = axes
+    _require_known(dynamic, spans)
+    profile = {name: _range([span for span in axes if span]) for name, axes in spans.items()}
+    if not fixed:
+        return profile, []
+    cause = "the samples fix" if samples else "with no samples or shapes, the profile fixes"
+    return profile, [
+        f"{cause} dynamic {', '.join(fixed)}, so the engine will take no other size; "
+        "give --min-shapes and --max-shapes for a range"
+    ]
+
+
+def resize(sample: Tensors, shapes: Mapping[str, Shape]) -> Tensors:
+    """Crop or tile each tensor named in `shapes`, so that it holds only values it held before."""
+    allowance = limits.Allowance(limits.MAX_INPUT_BYTES)
+    resized = dict(sample)
+    for name, array in sample.items():
+        shape = tuple(shapes.get(name, array.shape))
+        if shape == array.shape:
+            continue
+        allowance.spend(math.prod(shape) * array.itemsize, f"input {name!r} at {show(shape)}")
+        if array.size == 0 or 0 in shape:
+            resized[name] = np.zeros(shape, array.dtype)
+            continue
+        cropped = array[tuple(slice(size) for size in shape)]
+        growth = [(0, size - have) for size, have in zip(shape, cropped.shape, strict=True)]
+        resized[name] = np.ascontiguousarray(np.pad(cropped, growth, mode="wrap"))
+    return resized
+
+
+def _spans(span: ShapeRange) -> list[_Span]:
+    return list(zip(span.min, span.opt, span.max, strict=True))
+
+
+def _range(axes: Sequence[_Span]) -> ShapeRange:
+    low, opt, high = (tuple(axis[end] for axis in axes) for end in range(3))
+    return ShapeRange(min=low, opt=opt, max=high)
+
+
+def _is_static(spec: TensorSpec, index: int) -> bool:
+    return spec.shape is not None and isinstance(spec.shape[index], int)
+
+
+def _named_spans(specs: Sequence[TensorSpec], given: Mapping[str, ShapeRange]) -> dict[str, _Span]:
+    named: dict[str, _Span] = {}
+    for spec in specs:
+        if span := given.get(spec.name):
+            if not (fits(span.min, spec.shape) and fits(span.max, spec.shape)):
+                raise InputError(
+                    f"the shape profile of input {spec.name!r}: expected {show(spec.shape)}, "
+                    f"found {show(span.min)} to {show(span.max)}"
+                )
+            for index, axis in enumerate(_spans(span)):
+                if name := axis_name(spec, index):
+                    named.setdefault(name, axis)
+    return named
+
+
+def _typical(specs: Sequence[TensorSpec], samples: Sequence[Tensors]) -> dict[str, Shape]:
+    """The most common set of shapes, and of those the largest."""
+    counts = Counter(tuple(sample[spec.name].shape for spec in specs) for sample in samples)
+    best = max(counts, key=lambda shapes: (counts[shapes], sum(map(math.prod, shapes))))
+    return {spec.name: shape for spec, shape in zip(specs, best, strict=True)}
+
+
+def _observed(spec: TensorSpec, samples: Sequence[Tensors], opt: Shape) -> list[_Span | None]:
+    shapes = {sample[spec.name].shape for sample in samples}
+    if other := [shape for shape in shapes if len(shape) != len(opt)]:
+        raise InputError(
+            f"input {spec.name!r}: expected one rank in all samples, found shapes {show(opt)} "
+            f"and {show(other[0])}"
+        )
+    return [(min(sizes), size, max(sizes)) for size, *sizes in zip(opt, *shapes, strict=True)]
+
+
+def _assumed(spec: TensorSpec) -> list[_Span | None]:
+    if spec.shape is None:
+        return [None]
+    batch = batch_axis(spec)
+    return [
+        (axis, axis, axis) if isinstance(axis, int) else (1, 1, 1) if index == batch else None
+        for index, axis in enumerate(spec.shape)
+    ]
+
+
+def _require_known(
+    specs: Sequence[TensorSpec], spans: Mapping[str, Sequence[_Span | None]]
+) -> None:
+    unknown = [spec for spec in specs if None in spans[spec.name]]
+    if not unknown:
+        return
+    example = {
+        spec.name: [
+            span[1] if span else _example_size(spec, index)
+            for index, span in enumerate(spans[spec.name])
+        ]
+        for spec in specs
+    }
+    declared = some(f"{spec.name} {show(spec.shape)}" for spec in unknown).replace("'", "")
+    raise InputError(
+        f"the model leaves sizes open in {declared}; give samples with --data, or your own sizes "
+        f"in this form: {format_flag('--shapes', example)}"
+    )
+
+
+def _example_size(spec: TensorSpec, index: int) -> int | str:
+    if spec.shape is None:
+        return "1x3x224x224"
+    if len(spec.shape) == 4 and spec.dtype.kind == "f":
+        return 3 if index == 1 and 3 not in spec.shape else 224
+    return 128

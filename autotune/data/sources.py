@@ -1,0 +1,235 @@
+"""Walking any form of data into records: arrays by tensor name, not yet cut or checked."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from autotune.data import formats, golden, limits
+from autotune.data.folders import listing
+from autotune.data.loader import run_loader, split_loader, user_code
+from autotune.data.matching import by_name, by_position
+from autotune.errors import InputError, one_line, some
+from autotune.tensors import Array, Shape, Tensors, TensorSpec
+
+Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Array | Iterable[Any]
+"""A path or 'loader.py:function', arrays by name, one array, or an iterable of these."""
+
+_MAX_DEPTH = 3
+_LABELS = {"label", "labels", "target", "targets"}
+_END = object()
+
+
+@dataclass(frozen=True)
+class Record:
+    where: str
+    tensors: Tensors
+
+
+class Reader:
+    """Collects the records for a model's inputs or outputs, within the limits.
+
+    Where the samples are known, `shapes` has an entry for each, with the shapes of any raw files
+    that come without a manifest.
+    """
+
+    def __init__(
+        self,
+        specs: Sequence[TensorSpec],
+        role: golden.Role,
+        shapes: Sequence[Mapping[str, Shape]] = (),
+    ) -> None:
+        self._specs = specs
+        self._role = role
+        self._shapes = shapes
+        self._allowance = limits.Allowance(
+            limits.MAX_INPUT_BYTES if role == "input" else limits.MAX_OUTPUT_BYTES
+        )
+        self._records: list[Record] = []
+
+    def read(self, data: Data) -> list[Record]:
+        self._any(data, "data" if self._role == "input" else "the outputs")
+        return self._records
+
+    def _add(self, where: str, tensors: Tensors) -> None:
+        limits.check_count(len(self._records) + 1, where)
+        if 0 < len(self._shapes) <= len(self._records):
+            raise InputError(
+                f"{where}: expected {self._role}s for {len(self._shapes)} samples, found more"
+            )
+        self._records.append(Record(where, tensors))
+
+    def _named(self, where: str, arrays: formats.Lazy) -> None:
+        self._add(where, by_name(arrays, self._specs, self._role, where))
+
+    def _any(self, data: object, where: str) -> None:
+        is_one = isinstance(data, str | bytes | os.PathLike) or hasattr(data, "keys")
+        if is_one or _is_array(data) or not isinstance(data, Iterable) or self._is_row(data):
+            self._item(data, where)
+            return
+        with user_code(where):
+            items = iter(data)
+        number = 0
+        while True:
+            with user_code(where):
+                item = next(items, _END)
+            if item is _END:
+                break
+            self._item(item, f"{where}, item {number}")
+            number += 1
+        if number == 0:
+            raise InputError(f"{where} holds no samples")
+
+    def _is_row(self, data: object) -> bool:
+        """Whether a list is one sample: nested numbers, or an array for each of several tensors."""
+        if not isinstance(data, list | tuple) or not data:
+            return False
+        if len(self._specs) == 1:
+            return _is_numbers(data)
+        return any(map(_is_array, data))
+
+    def _item(self, item: Any, where: str) -> None:
+        if isinstance(item, str | os.PathLike):
+            self._path(os.fspath(item))
+        elif hasattr(item, "keys"):
+            self._named(
+                where,
+                {
+                    str(key): partial(self._array, item[key], f"{where}: array {key!r}")
+                    for key in item.keys()  # noqa: SIM118
+                },
+            )
+        elif isinstance(item, list | tuple) and (len(self._specs) > 1 or not _is_numbers(item)):
+            arrays = {
+                str(index): partial(self._array, value, f"{where}: array {index}")
+                for index, value in enumerate(item)
+            }
+            if item and hasattr(item[0], "keys") and len(item) <= 2:
+                self._item(item[0], where)
+            else:
+                self._add(where, by_position(arrays, self._specs, self._role, where))
+        elif _is_array(item) or _is_numbers(item):
+            self._named(where, {"(one unnamed array)": partial(self._array, item, where)})
+        else:
+            raise InputError(
+                f"{where}: expected a path, an array, or a dict or tuple of arrays, found "
+                f"{type(item).__name__}"
+            )
+
+    def _array(self, value: Any, where: str) -> Array:
+        """A copy, because a generator may fill the same buffer again."""
+        try:
+            if hasattr(value, "detach"):
+                value = value.detach().cpu()
+                value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
+            array = np.asarray(value)
+        except Exception as error:
+            raise InputError(f"{where} is not an array: {one_line(error, 200)}") from None
+        self._allowance.spend(array.nbytes, where)
+        return array.copy()
+
+    def _path(self, text: str) -> None:
+        if not text:
+            raise InputError("expected the path of the data, found an empty string")
+        if loader := split_loader(text):
+            with run_loader(*loader) as data:
+                self._any(data, text)
+            return
+        path = Path(os.path.expanduser(text))  # noqa: PTH111
+        try:
+            if not path.is_dir():
+                self._file(path)
+            elif not self._folder(path, _MAX_DEPTH):
+                raise InputError(
+                    f"{path}: expected .npz, .npy or .json files or test_data_set_* folders, "
+                    f"found {some(entry.name for entry in listing(path)) or 'an empty folder'}"
+                )
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+    def _file(self, path: Path) -> None:
+        before = len(self._records)
+        for where, arrays in formats.read_file(path, self._allowance):
+            self._named(where, arrays)
+        if len(self._records) == before:
+            raise InputError(f"{path} holds no samples")
+
+    def _folder(self, folder: Path, depth: int) -> bool:
+        """Read the first kind of content that the folder has. False if it has none."""
+        before = len(self._records)
+        entries = listing(folder)
+        folders = [entry for entry in entries if entry.is_dir()]
+        suffixes = {entry: entry.suffix.lower() for entry in entries if not entry.is_dir()}
+        arrays = [file for file, suffix in suffixes.items() if suffix in (".npz", ".npy")]
+        protos = [file for file in suffixes if re.fullmatch(rf"{self._role}_\d+\.pb", file.name)]
+        test_sets = [entry for entry in folders if entry.name.startswith("test_data_set_")]
+        if raw := golden.raw_folders(folder, self._role):
+            for where, tensors in golden.read_raw(
+                raw, self._specs, self._role, self._shapes, self._allowance
+            ):
+                self._add(where, tensors)
+        elif protos:
+            self._protos(folder, protos)
+        elif test_sets:
+            for entry in test_sets:
+                if depth and not self._folder(entry, 0):
+                    raise InputError(f"{entry}: expected {self._role}_0.pb, found no such file")
+        elif arrays:
+            self._arrays(folder, arrays)
+        elif any(suffix in formats.IMAGES for suffix in suffixes.values()):
+            raise InputError(f"{folder} holds images; {formats.LOADER_ADVICE}")
+        else:
+            for entry in folders if depth else ():
+                self._folder(entry, depth - 1)
+            if len(self._records) == before:
+                self._arrays(folder, [file for file in suffixes if suffixes[file] == ".json"])
+        return len(self._records) > before
+
+    def _arrays(self, folder: Path, files: Sequence[Path]) -> None:
+        """A sample in each file, unless the files are named after the tensors or their role."""
+        by_stem = {file.stem: file for file in files}
+        if all(spec.name in by_stem for spec in self._specs) and len(self._specs) > 1:
+            tensors: Tensors = {}
+            for spec in self._specs:
+                for where, arrays in formats.read_file(by_stem[spec.name], self._allowance):
+                    tensors |= by_name(arrays, [spec], self._role, where)
+            self._add(str(folder), tensors)
+            return
+        mine = [file for file in files if file.stem.lower().startswith(self._role)]
+        other = "output" if self._role == "input" else "input"
+        has_both = mine and any(file.stem.lower().startswith(other) for file in files)
+        for file in mine if has_both else files:
+            if self._role == "output" or file.stem.lower() not in _LABELS or len(files) == 1:
+                self._file(file)
+
+    def _protos(self, folder: Path, files: Sequence[Path]) -> None:
+        """By name where the files carry the model's names, and otherwise by number."""
+        tensors = [formats.read_tensor_proto(file, self._allowance) for file in files]
+        keys = [name for name, _ in tensors]
+        names = {spec.name for spec in self._specs}
+        if not names <= set(keys) and len(keys) == len(names):
+            keys = [f"arr_{index}" for index in range(len(keys))]
+        self._named(
+            str(folder),
+            {
+                key or file.name: partial(np.asarray, array)
+                for key, file, (_, array) in zip(keys, files, tensors, strict=True)
+            },
+        )
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "detach")
+
+
+def _is_numbers(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, int | float)

@@ -1,0 +1,129 @@
+"""Seeded random inputs that a model can accept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from autotune.data import limits
+from autotune.data.axes import show
+from autotune.errors import InputError
+from autotune.policy import ShapeRange
+from autotune.tensors import Array, Shape, Tensors, TensorSpec, is_float
+
+HintKind = Literal["index", "position", "mask", "padding", "additive_mask", "length", "positive"]
+_MASKED = -1e4
+
+
+@dataclass(frozen=True)
+class Hint:
+    """What an input's values mean.
+
+    A `mask` is 1 where a token is kept, `padding` is 1 where it is not, and an `additive_mask`
+    is 0 where it is kept and very negative elsewhere. A `length` counts another input's steps.
+    """
+
+    kind: HintKind
+    size: int | None = None
+    """For `index` and `position`: values stay below this."""
+
+
+def random_samples(
+    inputs: Sequence[TensorSpec],
+    profile: Mapping[str, ShapeRange],
+    hints: Mapping[str, Hint],
+    seed: int,
+    count: int,
+) -> list[Tensors]:
+    """`count` samples at the opt shapes, or as many as the limit on their bytes allows."""
+    shapes = {spec.name: _opt_shape(spec, profile) for spec in inputs}
+    allowance = limits.Allowance(limits.MAX_INPUT_BYTES)
+    for spec in inputs:
+        shape = shapes[spec.name]
+        size = math.prod(shape) * spec.dtype.itemsize
+        allowance.spend(size, f"input {spec.name!r} at {show(shape)}")
+    count = min(count, limits.MAX_SAMPLES, allowance.limit // max(allowance.used, 1))
+    # Which axis counts the steps is unknown, and no length is safe but the smallest.
+    steps = min((min(shape[1:]) for shape in shapes.values() if len(shape) > 1), default=1)
+    rng = np.random.default_rng(seed % 2**64)
+    return [
+        {
+            spec.name: np.asarray(
+                _draw(rng, spec, shapes[spec.name], hints.get(spec.name), number, steps)
+            ).astype(spec.dtype, order="C")
+            for spec in inputs
+        }
+        for number in range(count)
+    ]
+
+
+def _opt_shape(spec: TensorSpec, profile: Mapping[str, ShapeRange]) -> Shape:
+    if spec.name in profile:
+        return profile[spec.name].opt
+    if spec.shape is None or spec.dynamic:
+        raise InputError(f"input {spec.name!r} is {show(spec.shape)}; give its size in --shapes")
+    return tuple(map(int, spec.shape))  # type: ignore[arg-type]
+
+
+def _draw(
+    rng: np.random.Generator,
+    spec: TensorSpec,
+    shape: Shape,
+    hint: Hint | None,
+    number: int,
+    steps: int,
+) -> Array:
+    if hint is None:
+        return _plain(rng, spec, shape, number)
+    size = hint.size
+    if spec.dtype.kind in "iu":
+        size = min(size, np.iinfo(spec.dtype).max + 1) if size else None
+    if hint.kind == "index":
+        return rng.integers(0, size or 1, shape)
+    if hint.kind == "position":
+        positions = np.arange(shape[-1]) if shape else np.array(0)
+        return np.broadcast_to(positions % size if size else positions, shape)
+    if hint.kind == "length":
+        return np.full(shape, steps)
+    if hint.kind == "positive":
+        return rng.uniform(0.1, 1.0, shape)
+    kept = _runs(rng, shape, number)
+    if hint.kind == "additive_mask":
+        return np.where(kept, 0.0, _MASKED)
+    return kept if hint.kind == "mask" else ~kept
+
+
+def _runs(rng: np.random.Generator, shape: Shape, number: int) -> Array:
+    """Rows that start with at least one True. The first sample's first row has no False."""
+    if not shape or 0 in shape:
+        return np.ones(shape, bool)
+    lengths = rng.integers(max(shape[-1] // 4, 1), shape[-1] + 1, (*shape[:-1], 1))
+    if number == 0:
+        lengths.flat[0] = shape[-1]
+    return np.arange(shape[-1]) < lengths
+
+
+def _plain(rng: np.random.Generator, spec: TensorSpec, shape: Shape, number: int) -> Array:
+    single = math.prod(shape) == 1
+    if is_float(spec.dtype):
+        # A lone float is usually a scale, a temperature or a threshold.
+        return rng.uniform(0.5, 1.0, shape) if single else rng.standard_normal(shape, np.float32)
+    if spec.dtype.kind == "b":
+        # A lone flag alternates, so that both branches of an If run.
+        return np.full(shape, number % 2 == 0) if single else rng.integers(0, 2, shape, bool)
+    if spec.dtype.kind not in "iu":
+        raise InputError(
+            f"cannot make random values of type {spec.dtype} for input {spec.name!r}; give "
+            "samples with --data"
+        )
+    if len(shape) < 2 or single:
+        # Counts, sizes and divisors all accept 1.
+        return np.ones(shape, spec.dtype)
+    if spec.dtype.itemsize == 1:
+        span = np.iinfo(spec.dtype)
+        return rng.integers(span.min, span.max + 1, shape, np.int16)
+    return rng.integers(0, 2, shape)

@@ -1,0 +1,133 @@
+"""Running an engine on samples, again and again, and judging it by its worst run."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from autotune.backends.base import Runner
+from autotune.compare import Readings, difference, over_samples, scale_of, worst
+from autotune.measure.problem import Problem
+from autotune.tensors import Tensors, is_float, shapes_of
+
+_ALTERNATING = 4
+_FEWEST_REPEATS = 2
+_COARSEST_ROUNDING = 2.0**-6
+_FINEST_ROUNDING = 2.0**-20
+
+
+@dataclass
+class Findings:
+    readings: Readings = field(default_factory=dict)
+    ties: int = 0
+    tie_gap: float = 0.0
+    unstable: str | None = None
+    runs: dict[str, int] = field(default_factory=dict)
+
+
+class Examination:
+    """Collects runs, from one runner or several, until `findings` sums them up."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._readings: dict[int, Readings] = {}
+        self._ties: dict[int, int] = {}
+        self._first: dict[int, Tensors] = {}
+        self._findings = Findings()
+
+    def add(self, index: int, outputs: Tensors) -> None:
+        readings, matched = self._problem.judge(index, outputs)
+        self._readings[index] = worst([self._readings.get(index, {}), readings])
+        self._ties[index] = max(self._ties.get(index, 0), matched.ties)
+        self._findings.tie_gap = max(self._findings.tie_gap, matched.gap)
+
+    def run_each(self, runner: Runner, indices: Iterable[int]) -> None:
+        for index in indices:
+            self.add(index, runner.run(self._problem.samples[index]))
+
+    def repeat(
+        self,
+        runner: Runner,
+        indices: Sequence[int],
+        count: int,
+        seconds: float,
+        pause: Callable[[], float] = lambda: 0.0,
+    ) -> None:
+        """`count` plain runs and as many graph replays, or as many as `seconds` allows.
+
+        Inputs alternate, so that an output left over from the previous run cannot pass. `pause`
+        is called between runs, and the seconds that it returns do not count.
+        """
+        samples = self._problem.samples
+        cycle = [i for i in indices if shapes_of(samples[i]) == shapes_of(samples[indices[0]])]
+        cycle = cycle[:_ALTERNATING]
+        decoy = _decoy(samples[cycle[0]]) if len(cycle) == 1 else None
+        ways: dict[str, Callable[[Tensors], Tensors | None]]
+        ways = {"plain": runner.run, "replays": runner.replay}
+        for way, run in ways.items():
+            done, deadline = 0, time.monotonic() + seconds / 2
+            while done < count and (done < _FEWEST_REPEATS or time.monotonic() < deadline):
+                index = cycle[done % len(cycle)]
+                if decoy is not None and done % 2:
+                    run(decoy)
+                if (outputs := run(samples[index])) is None:
+                    break
+                self._add_repeat(index, outputs)
+                done += 1
+                deadline += pause()
+                if self._findings.unstable:
+                    break
+            self._findings.runs[way] = done
+
+    def findings(self) -> Findings:
+        problem, found = self._problem, self._findings
+        each = list(self._readings.values())
+        found.readings = over_samples(problem.checks, problem.budget.metric, each)
+        found.ties = sum(self._ties.values())
+        return found
+
+    def _add_repeat(self, index: int, outputs: Tensors) -> None:
+        expected = self._problem.expected[index]
+        outputs = {name: outputs[name] for name in expected if name in outputs}
+        first = self._first.setdefault(index, outputs)
+        moved = [name for name in outputs if not _same_bits(outputs[name], first[name])]
+        if moved or first is outputs:
+            self.add(index, outputs)
+        for name in moved:
+            if name in self._problem.follow_picks:
+                continue
+            if fault := _instability(name, outputs, first, expected):
+                self._findings.unstable = fault
+
+
+def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and (bool(np.array_equal(a, b)) or a.tobytes() == b.tobytes())
+
+
+def _instability(name: str, now: Tensors, first: Tensors, expected: Tensors) -> str | None:
+    """Two runs that differ by rounding alone are about as far apart as each is from the truth."""
+    a, b, truth = now[name], first[name], expected[name]
+    if a.shape != b.shape:
+        return f"output {name!r} changes shape from run to run"
+    if not is_float(a.dtype) or a.shape != truth.shape:
+        return None  # the budget judges these, by the worst run
+    errors = [float(difference(run, truth).max()) for run in (a, b)]
+    if not any(map(math.isfinite, errors)):
+        return None
+    best, scale = min(filter(math.isfinite, errors)), scale_of(truth)
+    moved = float(difference(a, b).max())
+    if moved <= min(3 * best, scale * _COARSEST_ROUNDING) + scale * _FINEST_ROUNDING:
+        return None
+    return f"output {name!r} moves by {moved:.2g} between runs on one input (best error {best:.2g})"
+
+
+def _decoy(sample: Tensors) -> Tensors:
+    """Other inputs that the model surely accepts. Small arrays may hold sizes, and stay."""
+    return {
+        name: np.roll(array, 1, axis=-1) if array.size > 8 else array
+        for name, array in sample.items()
+    }

@@ -1,0 +1,93 @@
+"""What is to be met: a model, its samples, their expected outputs, and a budget."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from autotune.budget import Budget, Check
+from autotune.compare import Readings, compare
+from autotune.graph.layers import Layers
+from autotune.graph.model import Model
+from autotune.graph.selections import Selection
+from autotune.measure.ties import Matched, Ties
+from autotune.policy import ShapeRange
+from autotune.summary import Data
+from autotune.tensors import Array, Tensors
+
+
+@dataclass
+class Problem:
+    """Sample 0 has the shapes at which latency is timed. The last `data.held_out` are kept from
+    the search. `model` is None where an engine is checked against saved outputs alone.
+    """
+
+    name: str
+    model: Model | None
+    samples: list[Tensors]
+    expected: list[Tensors]
+    budget: Budget
+    checks: tuple[Check, ...]
+    profile: dict[str, ShapeRange]
+    data: Data
+    given: list[int]
+    """Where the user's samples are, in their order. The others cover the profile's ends."""
+    runs_on_cpu: bool = True
+    selections: list[Selection] = field(default_factory=list)
+    inner: list[Tensors] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def layers(self) -> Layers:
+        assert self.model is not None
+        return Layers(self.model)
+
+    @property
+    def follow_picks(self) -> set[str]:
+        """The outputs whose values depend on what a selection picks."""
+        return {name for selection in self.selections for name in selection.affects}
+
+    @property
+    def smooth(self) -> Array:
+        """By check, whether its error moves by degrees."""
+        picked = self.follow_picks
+        return np.array([not c.exact and c.output not in picked for c in self.checks], bool)
+
+    @property
+    def scores(self) -> list[str]:
+        """The tensors that the selections pick by."""
+        return [selection.scores for selection in self.selections]
+
+    @property
+    def searched(self) -> range:
+        return range(len(self.samples) - self.data.held_out)
+
+    @property
+    def batched_inputs(self) -> list[str]:
+        """The inputs whose first axis is dynamic, if it has one size in all of them."""
+        specs = self.layers.model.inputs
+        names = [spec.name for spec in specs if spec.shape and not isinstance(spec.shape[0], int)]
+        return names if len({len(self.samples[0][name]) for name in names}) == 1 else []
+
+    def judge(self, index: int, found: Tensors) -> tuple[Readings, Matched]:
+        matched = Matched(self.expected[index])
+        if self.selections:
+            matched = self._ties.match(index, found, matched.expected)
+        return compare(self.checks, self.budget.metric, found, matched.expected), matched
+
+    def data_digest(self) -> str:
+        """A reference computed here is left out: its last bits vary from one CPU to the next."""
+        hashed = hashlib.sha256(str(self.data.held_out).encode())
+        for tensors in self.samples + (self.expected if self.data.reference == "user" else []):
+            for name, array in sorted(tensors.items()):
+                hashed.update(f"{name}{array.shape}{array.dtype}".encode())
+                hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return hashed.hexdigest()[:16]
+
+    @cached_property
+    def _ties(self) -> Ties:
+        assert self.model is not None
+        return Ties(self.model, self.selections, self.inner, self.budget, self.checks)

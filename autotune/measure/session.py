@@ -1,0 +1,206 @@
+"""The resources of one run: scratch space, worker processes, a back end and a clock."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import psutil
+
+from autotune import backends
+from autotune.backends import machine
+from autotune.backends.base import Settings
+from autotune.data.convert import convert
+from autotune.errors import InputError, one_line
+from autotune.formats import FORMATS
+from autotune.measure import tasks
+from autotune.measure.context import Context
+from autotune.measure.problem import Problem
+from autotune.workers import wire
+from autotune.workers.pool import Pool, Task
+from autotune.workers.scratch import Scratch, scratch_failure
+
+log = logging.getLogger(__name__)
+
+_MOST_JOBS = 6
+_WEIGHT_COPIES = 6  # that a worker holds while it rewrites, parses and builds
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Session:
+    def __init__(
+        self,
+        backend: str,
+        settings: Settings,
+        *,
+        may_simulate: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        backends.check_name(backend)
+        self.started = time.monotonic()
+        self.deadline = self.started + (math.inf if timeout is None else timeout)
+        self.interrupted = self._acknowledged = False
+        self.warnings: list[str] = []
+        self.scratch = Scratch()
+        self.pool = Pool(self.scratch.path, Context, self._acknowledge)
+        self.settings = replace(
+            settings, cache=settings.cache or self.scratch.path / "kernels.cache"
+        )
+        self._opener = partial(
+            backends.open_backend, backend, self.settings, may_simulate=may_simulate
+        )
+        self._description: tasks.Description | None = None
+        self.pool.set_up(Context.set_up, self._opener, tuple(FORMATS.values()))
+        self._describing = self.pool.submit(Task(tasks.describe, limit=300))
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.pool.close()
+        self.scratch.close()
+        if isinstance(error, OSError):
+            raise scratch_failure(error) from error
+
+    @property
+    def description(self) -> tasks.Description:
+        """The back end starts up in a worker while the caller prepares the problem."""
+        if self._description is None:
+            while self.pool.busy:
+                self.pool.poll()
+            self._description = self._describing.result()
+            self._announce()
+        assert self._description is not None
+        return self._description
+
+    @property
+    def measures(self) -> bool:
+        return self.description.environment.backend != "simulate"
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def warn(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
+                log.warning("%s", message)
+
+    def take(self, problem: Problem, jobs: int | None = 1) -> None:
+        """Hand the problem to the workers. With `jobs` None, their number suits the machine."""
+        if not self.measures and not problem.runs_on_cpu:
+            raise InputError("ONNX Runtime cannot run this model, so it cannot be simulated")
+        if not self.description.capabilities.int64:
+            _check_int32(problem)
+        self.warn(*problem.warnings)
+        self.pool.resize(
+            jobs or jobs_that_fit(self.description, problem.model.nbytes if problem.model else 0)
+        )
+        self.pool.start_workers()
+        model = problem.model and problem.model.stored_in(self.scratch.path / "weights")
+        try:
+            shared = wire.share(replace(problem, model=model), self.scratch.path / "samples")
+        except (TypeError, AttributeError, RuntimeError, wire.PicklingError) as error:
+            raise InputError(f"the metric cannot be sent to a worker: {one_line(error)}") from None
+        threads = max(1, cores() // self.pool.size)
+        self.pool.set_up(Context.set_up, self._opener, tuple(FORMATS.values()), shared, threads)
+
+    def run(self, function: Callable[..., Any], *arguments: Any, limit: float = math.inf) -> Any:
+        task = Task(function, arguments, limit)
+        self.pool.run([task])
+        return task.result()
+
+    def fresh_worker(self) -> None:
+        self.pool.close(keep_unused=True)
+        self.pool.resize(1)
+
+    def expect_fresh_worker(self) -> None:
+        """Let the next fresh worker start up while the GPU is busy."""
+        if self.measures:
+            self.pool.start_workers(spare=1)
+
+    def check_gpu_is_free(self) -> None:
+        """Call it while exactly one worker has started CUDA."""
+        gpu = self.description.gpu_id
+        if gpu is not None and machine.gpu_processes(gpu) > 1:
+            self.warn("another process is using the GPU, so latencies may be too high and uneven")
+
+    @contextmanager
+    def graceful_signals(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM sets `interrupted`; the second raises KeyboardInterrupt."""
+
+        def handle(*_: object) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupted = True
+
+        previous = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not None:  # else it could not be put back
+                    previous[number] = signal.signal(number, handle)
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _announce(self) -> None:
+        where = self.description.environment
+        if not self.measures:
+            self.warn("this run is SIMULATED on the CPU: no GPU is used and nothing is timed")
+            return
+        log.info("Using %s %s on %s", where.runtime, where.version, where.gpu)
+        self.warn(*self.description.capabilities.caveats)
+        if where.tf32_override is not None:
+            self.warn(
+                "NVIDIA_TF32_OVERRIDE is set; the engine needs the same value wherever it runs"
+            )
+        self.check_gpu_is_free()
+
+    def _acknowledge(self) -> None:
+        """Outside the signal handler, which must not write to a stream that is in use."""
+        if self.interrupted and not self._acknowledged:
+            self._acknowledged = True
+            log.info("Finishing with the best so far; press Ctrl-C again to stop at once")
+
+
+def jobs_that_fit(found: tasks.Description, weight_bytes: int) -> int:
+    """Builds that time kernels slow one another down many times over, so they get one worker."""
+    if found.gpu_id is None or found.capabilities.builds_use_gpu:
+        return 1
+    on_host = found.resident_bytes + _WEIGHT_COPIES * weight_bytes
+    on_gpu = 2**30 + 3 * weight_bytes
+    free = psutil.virtual_memory().available
+    if machine.shares_memory():
+        fit = free // (on_host + on_gpu)
+    else:
+        fit = min(free // on_host, (machine.free_gpu_bytes(found.gpu_id) or 0) // on_gpu)
+    return int(max(1, min(_MOST_JOBS, cores() // 2, fit * 3 // 4)))
+
+
+def _check_int32(problem: Problem) -> None:
+    """For a runtime that binds int64 inputs and outputs as int32."""
+    for number, index in enumerate(problem.given):
+        for name, array in {**problem.samples[index], **problem.expected[index]}.items():
+            if array.dtype == np.int64:
+                where = f"this TensorRT has no int64, and {name!r} in sample {number} needs it"
+                convert(array, np.dtype(np.int32), where)

@@ -1,0 +1,203 @@
+"""The work that is done on a back end. Each function runs in a worker process."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from autotune.backends.base import Built, Kernel, Runner
+from autotune.backends.capabilities import Capabilities
+from autotune.backends.trt_constraints import ignored_constraints
+from autotune.files import sha256_of
+from autotune.measure.context import Context
+from autotune.measure.examine import Examination, Findings
+from autotune.policy import Policy, ShapeRange
+from autotune.precision.rewrite import rewrite
+from autotune.summary import Binding, Environment
+from autotune.tensors import Tensors
+
+CONFIRM_RUNS = 200
+WARY_RUNS = 2000
+"""For a runtime that has given an unstable engine, since such a fault can be rare."""
+
+_SEARCH_RUNS = 20
+_SEARCH_REPEAT_SECONDS = 0.3
+_TIMING_ROUNDS = 5
+_ROUND_SECONDS = 0.06
+_QUIET_SPREAD = 0.025
+_TIMING_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Description:
+    environment: Environment
+    gpu_id: str | None
+    capabilities: Capabilities
+    resident_bytes: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    median: float
+    spread: float
+
+    @classmethod
+    def of(cls, times: Sequence[float]) -> Timing | None:
+        if not times:
+            return None
+        low, high = np.percentile(times, [25, 75])
+        return cls(statistics.median(times), float(high - low))
+
+
+@dataclass(frozen=True)
+class Measured:
+    built: Built
+    findings: Findings
+    timing: Timing | None
+    kernels: list[Kernel]
+    """Their `nodes` are layers of the original model."""
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    findings: Findings
+    timing: Timing | None
+    bindings: tuple[Binding, ...]
+    sha256: str
+    warnings: tuple[str, ...]
+
+
+def describe(context: Context) -> Description:
+    backend = context.backend
+    return Description(
+        backend.environment(),
+        backend.gpu_id(),
+        backend.capabilities(),
+        psutil.Process().memory_info().rss,
+    )
+
+
+def build(context: Context, policy: Policy, folder: Path) -> Built:
+    folder.mkdir(exist_ok=True)
+    problem, backend = context.problem, context.backend
+    can = backend.capabilities()
+    mixed = rewrite(problem.layers, policy, weakly_typed=can.is_weak(policy.options))
+    with context.gpu(alone=True) if can.builds_use_gpu else nullcontext():
+        built = backend.build(mixed.model, folder, policy.options, problem.samples)
+    return replace(built, warnings=(*mixed.warnings, *built.warnings))
+
+
+def measure(context: Context, policy: Policy, folder: Path) -> Measured:
+    """One trial: a real build, its error on the search's samples, and its latency.
+
+    Where the runs stay uneven, the faster half is the one that other workers did not disturb.
+    """
+    problem = context.problem
+    built = build(context, policy, folder)
+    examination = Examination(problem)
+    with context.backend.load(built.engine, built.options) as runner:
+        with context.gpu(alone=False):
+            examination.run_each(runner, reversed(problem.searched))
+            if context.backend.gpu_id() is not None:
+                examination.repeat(runner, problem.searched, _SEARCH_RUNS, _SEARCH_REPEAT_SECONDS)
+        with context.gpu(alone=True):
+            times = sorted(_quiet_times(runner, problem.samples[0]))
+            timing = Timing.of(times if _is_quiet(times) else times[: len(times) // 2])
+            kernels = runner.kernels(problem.samples[0])
+    built = replace(built, warnings=(*built.warnings, *ignored_constraints(built.recipe, kernels)))
+    return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
+
+
+def screen(
+    context: Context, policy: Policy, folder: Path, built: Built | None
+) -> tuple[Built, Findings]:
+    """One run on each of the samples that are kept from the search."""
+    built = built or build(context, policy, folder)
+    problem, examination = context.problem, Examination(context.problem)
+    with context.backend.load(built.engine, built.options) as runner, context.gpu(alone=False):
+        examination.run_each(runner, range(len(problem.searched), len(problem.samples)))
+    return built, examination.findings()
+
+
+def time_in_turn(context: Context, engines: Sequence[Built]) -> list[Timing | None]:
+    """Take turns, so that a drifting clock or temperature affects every engine alike.
+
+    Rounds that stay uneven count only for an engine that has no others.
+    """
+    sample = context.problem.samples[0]
+    rounds: list[list[list[float]]] = [[] for _ in engines]
+    with ExitStack() as stack:
+        runners = [stack.enter_context(context.backend.load(e.engine, e.options)) for e in engines]
+        with context.gpu(alone=False):
+            for runner in runners:
+                runner.run(sample)
+        with context.gpu(alone=True):
+            for _ in range(_TIMING_ROUNDS if len(engines) > 1 else 2):
+                for runner, found in zip(runners, rounds, strict=True):
+                    found.append(_quiet_times(runner, sample))
+    kept = (list(filter(_is_quiet, found)) or found for found in rounds)
+    return [Timing.of([time for times in found for time in times]) for found in kept]
+
+
+def confirm(context: Context, built: Built, runs: int, seconds: float) -> Confirmed:
+    """Load the very file as a user would, with no cache, and check every sample."""
+    problem, backend = context.problem, context.backend
+    sha256 = sha256_of(built.engine)
+    everything = range(len(problem.samples))
+    examination = Examination(problem)
+    with backend.load(built.engine, built.options, cached=False) as runner:
+        with context.gpu(alone=False) as turn:
+            examination.run_each(runner, reversed(everything))
+            count = runs if backend.gpu_id() is not None else 2
+            examination.repeat(runner, everything, count, seconds, turn.give_way)
+        with context.gpu(alone=True):
+            timing = Timing.of(_quiet_times(runner, problem.samples[0], 4 * _ROUND_SECONDS))
+            kernels = runner.kernels(problem.samples[0]) if built.recipe.layer_precisions else []
+    dynamic = any(-1 in binding.shape for binding in runner.bindings if binding.role == "input")
+    if dynamic and backend.capabilities().fallback_kernels:
+        with (
+            backend.load(built.engine, built.options, cached=False, fallback=True) as unspecialised,
+            context.gpu(alone=False),
+        ):
+            examination.run_each(unspecialised, everything)
+    warnings = *runner.warnings, *ignored_constraints(built.recipe, kernels)
+    return Confirmed(examination.findings(), timing, runner.bindings, sha256, warnings)
+
+
+def interface(context: Context, built: Built) -> tuple[tuple[Binding, ...], dict[str, ShapeRange]]:
+    with context.backend.load(built.engine, built.options) as runner:
+        return runner.bindings, runner.profile()
+
+
+def _quiet_times(runner: Runner, sample: Tensors, seconds: float = _ROUND_SECONDS) -> list[float]:
+    """Another worker that loads an engine takes slices of the GPU, so uneven runs are timed again.
+
+    An engine that is slow enough to overrun its `seconds` is hardly affected, and is timed once.
+    """
+    attempts = []
+    for _ in range(_TIMING_ATTEMPTS):
+        attempts.append(times := runner.time(sample, seconds))
+        if _is_quiet(times) or sum(times) > 5e3 * seconds:
+            break
+    return min(attempts, key=lambda times: statistics.median(times or [0]))
+
+
+def _is_quiet(times: Sequence[float]) -> bool:
+    timing = Timing.of(times)
+    return timing is None or timing.spread <= _QUIET_SPREAD * timing.median
+
+
+def _by_layer(kernel: Kernel, built: Built) -> Kernel:
+    """A Cast belongs to neither side, so it is left out."""
+    layers = [
+        built.origins.get(node, node)
+        for node in kernel.nodes
+        if node not in built.origins or node.rpartition("/")[2].startswith("correction")
+    ]
+    return Kernel(kernel.name, tuple(dict.fromkeys(layers)), kernel.types, kernel.ms)

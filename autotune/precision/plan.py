@@ -1,0 +1,105 @@
+"""Deciding the type of every layer, as plain data, before anything is written."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from autotune.errors import InputError, some
+from autotune.formats import BF16, FORMATS, FP16, FP32, FP64, NARROW
+from autotune.graph.layers import SHAPE_READERS, Layer, Layers, Role
+from autotune.policy import Policy, Precision, exception_for
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`types` is the type of each layer's float tensors; `precisions` covers active layers."""
+
+    types: dict[str, int]
+    precisions: dict[str, Precision]
+
+
+def format_for(layers: Layers, layer: Layer, asked: Precision) -> Precision:
+    """The precision that `layer` really gets when the policy asks for `asked`."""
+    assert layer.slots is not None
+    form = FORMATS[asked]
+    if form.products and not (
+        layer.is_product
+        and layer.node.op_type in ("MatMul", "Gemm", "Conv")
+        and layer.slots.original != FP64
+    ):
+        asked = form.plain
+    castable = form.result != BF16 or layers.model.opsets[""] >= 13
+    return asked if form.result in layer.slots.allowed and castable else "fp32"
+
+
+def make_plan(layers: Layers, policy: Policy) -> Plan:
+    if unknown := [name for name in policy.layers if name not in layers.by_name]:
+        raise InputError(f"the policy names layers that the model lacks: {some(unknown)}")
+    plan = Plan({}, {})
+    for name, layer in layers.by_name.items():
+        asked = exception_for(policy, name, layer.node.op_type)
+        if layer.slots is None or (layer.role is Role.PASSIVE and asked is None):
+            continue
+        precision = format_for(layers, layer, asked or policy.default)
+        if layer.role is Role.ACTIVE:
+            plan.precisions[name] = precision
+        data_type = FORMATS[precision].result
+        if data_type not in layer.slots.allowed or (data_type, layer.slots.original) == (
+            FP32,
+            FP64,
+        ):
+            data_type = layer.slots.original
+        plan.types[name] = data_type
+    _place_passive_layers(layers, plan)
+    return plan
+
+
+def _place_passive_layers(layers: Layers, plan: Plan) -> None:
+    """Narrow early where every reader would narrow anyway; otherwise follow the inputs."""
+    model = layers.model
+    wanted: defaultdict[str, set[int]] = defaultdict(set)
+    for name in layers.boundary:
+        wanted[name].add(model.types.get(name, FP32))
+    for name, layer in reversed(layers.by_name.items()):
+        node = layer.node
+        if node.op_type in SHAPE_READERS:
+            continue
+        if layer.slots and name not in plan.types and _can_narrow_early(layer):
+            demand = set().union(*(wanted[output] for output in layer.float_outputs))
+            if len(demand) == 1 and demand <= layer.slots.allowed.intersection(NARROW):
+                plan.types[name] = demand.pop()
+        for index, tensor in enumerate(node.input):
+            if layer.slots is None or index not in layer.slots.inputs:
+                wanted[tensor].add(model.types.get(tensor, FP32))
+            elif name in plan.precisions and (form := FORMATS[plan.precisions[name]]).products:
+                wanted[tensor].add(FP32 if form.reads_fp32(index) else FP16)
+            else:
+                wanted[tensor].add(plan.types.get(name, FP32))
+
+    produced = dict(model.types)
+    for name, layer in layers.by_name.items():
+        if layer.slots is None:
+            continue
+        if name not in plan.types:
+            follows = _widest(produced[tensor] for tensor in layer.float_inputs)
+            keeps = layer.node.op_type == "Cast" and layer.slots.outputs
+            usable = follows in layer.slots.allowed and not keeps
+            plan.types[name] = follows if usable else layer.slots.original
+        produced.update(dict.fromkeys(layer.float_outputs, plan.types[name]))
+
+
+def _can_narrow_early(layer: Layer) -> bool:
+    """Not if it also yields indices or flags, nor if it is a rounding that the model asks for."""
+    assert layer.slots is not None
+    own_rounding = layer.node.op_type == "Cast" and layer.slots.original in NARROW
+    return len(layer.float_outputs) == sum(map(bool, layer.node.output)) and not own_rounding
+
+
+def _widest(types: Iterable[int]) -> int:
+    """The narrowest type that holds all of `types` exactly, or 0 where there are none."""
+    distinct = set(types)
+    if len(distinct) <= 1:
+        return max(distinct, default=0)
+    return FP64 if FP64 in distinct else FP32

@@ -1,0 +1,90 @@
+"""Keeping track of the type in which each tensor is produced, and casting it for its readers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autotune.formats import FP16, FP32, NARROW, TYPE_NAMES
+from autotune.graph.layers import Layers
+from autotune.graph.model import Model, int_attribute, subgraphs
+from autotune.graph.weights import limits
+from autotune.graph.writer import Writer
+
+
+class RetypingWriter(Writer):
+    """All methods take a tensor's name in the source model.
+
+    A tensor keeps its name when it changes type, unless it is the output of a graph or
+    subgraph, whose name and type are both part of an interface.
+    """
+
+    def __init__(self, layers: Layers) -> None:
+        super().__init__(layers.model)
+        self.layers = layers
+        self.clamped: dict[str, None] = {}
+        self.widened: dict[str, str] = {}
+        self._renamed: dict[str, str] = {}
+        self._slices = set(_scan_slices(layers.model))
+
+    def produce(self, name: str, data_type: int) -> str:
+        """The name under which to write `name` in `data_type`."""
+        if name in self.layers.boundary and data_type != self.source.types[name]:
+            self._renamed[name] = self.tensor_names.fresh(f"{name}/{TYPE_NAMES[data_type]}")
+            name = self._renamed[name]
+        self.types[name] = data_type
+        return name
+
+    def restore(self, name: str) -> None:
+        """Give an output that `produce` renamed its name and type back."""
+        if name in self._renamed:
+            data_type = self.source.types[name]
+            self.once((name, data_type), lambda: self.cast(self._renamed[name], data_type, name))
+
+    def read(self, name: str, data_type: int | None) -> str:
+        """`name` in `data_type`, or with None in whichever type it was produced."""
+        produced = self._renamed.get(name, name)
+        if not name or data_type is None or self.types[produced] == data_type:
+            return produced
+        return self.once((name, data_type), lambda: self._convert(name, produced, data_type))
+
+    def read_for_cast(self, name: str, data_type: int) -> str:
+        """The input of one of the model's own Casts, which does the conversion where it can."""
+        produced = self.read(name, None)
+        if self._guarded(name, data_type) or name in self._slices:
+            return self.read(name, data_type)
+        return self.read(name, FP32) if {self.types[produced], data_type} == {*NARROW} else produced
+
+    def note_range(self, name: str, size: float, data_type: int) -> None:
+        smallest, largest = limits(data_type)
+        if data_type in NARROW and (size > largest or 0 < size < smallest):
+            self.clamped[name] = None
+
+    def _convert(self, name: str, produced: str, data_type: int) -> str:
+        if name in self.weights:
+            self.note_range(name, self.source.magnitudes[name], data_type)
+            weight = self.weights[name].converted(data_type)
+            return self.constant(weight, f"{name}/{TYPE_NAMES[data_type]}")
+        if name in self._slices:  # TensorRT-RTX fails to build a Cast straight from one
+            produced = self.op("Identity", [name], self.types[name], f"{name}/slice")
+        guarded = self._guarded(name, data_type)
+        if guarded or (self.types[produced] in NARROW and data_type in NARROW):
+            produced = self.read(name, FP32)  # runtimes lack a direct fp16 to bf16 Cast
+        if guarded and name in self.layers.masked:
+            produced = self.clamp(produced, data_type)
+        if guarded and data_type == FP16:
+            self.clamped[name] = None
+            if name in self.layers.faint:
+                produced = self.lift(produced, FP16)
+        return self.cast(produced, data_type)
+
+    def _guarded(self, name: str, data_type: int) -> bool:
+        if name in self.layers.masked:
+            return data_type in NARROW
+        return name in self.layers.faint and data_type == FP16
+
+
+def _scan_slices(model: Model) -> Iterator[str]:
+    for node in model.nodes():
+        for body in subgraphs(node) if node.op_type == "Scan" else ():
+            count = int_attribute(node, "num_scan_inputs", 1)
+            yield from (value.name for value in body.input[-count:])

@@ -1,0 +1,144 @@
+"""Applying a policy: the one place where a mixed-precision graph is written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from onnx import GraphProto, NodeProto, helper, numpy_helper
+
+from autotune.errors import InputError, some
+from autotune.formats import FORMATS, FP16, FP32, INT8, NARROW
+from autotune.graph.extremes import attribute_magnitudes
+from autotune.graph.layers import Layers
+from autotune.graph.model import Model
+from autotune.graph.weights import saturate
+from autotune.policy import Policy
+from autotune.precision.plan import Plan, make_plan
+from autotune.precision.products import write_product
+from autotune.precision.retyping import RetypingWriter
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: Model
+    plan: Plan
+    clamped: tuple[str, ...]
+    """The constants and masks that did not fit their new type."""
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.clamped:
+            return []
+        return [
+            "values beyond the range of their new type are clamped to it, so that they do not "
+            f"become infinity or zero, in {some(self.clamped, 3)}"
+        ]
+
+
+def rewrite(layers: Layers, policy: Policy, *, weakly_typed: bool = False) -> Rewritten:
+    """The graph keeps its inputs and outputs. Each barrier adds an output after them.
+
+    A `weakly_typed` graph keeps all its types, and has the precisions in its `constraints`.
+    """
+    made = {name for node in layers.model.proto.graph.node for name in node.output}
+    if bad := [n for n in policy.barriers if n not in made or n not in layers.model.types]:
+        raise InputError(f"a barrier must be a tensor that the main graph computes: {some(bad)}")
+    writer = (_WeakWriter if weakly_typed else _PolicyWriter)(layers, make_plan(layers, policy))
+    model = writer.write()
+    if weakly_typed:
+        model.constraints = {**writer.plan.types, **dict.fromkeys(layers.quantised, INT8)}
+    writer.add_barriers(model.proto.graph, policy.barriers)
+    return Rewritten(model, writer.plan, tuple(writer.clamped))
+
+
+class _PolicyWriter(RetypingWriter):
+    def __init__(self, layers: Layers, plan: Plan) -> None:
+        super().__init__(layers)
+        self.plan = plan
+
+    def emit(self, node: NodeProto) -> None:
+        layer = self.layers.by_name[node.name]
+        data_type = self.plan.types.get(node.name, FP32)
+        inputs, outputs = (layer.slots.inputs, layer.slots.outputs) if layer.slots else ((), ())
+        for index in outputs:
+            node.output[index] = self.produce(node.output[index], data_type)
+
+        form = FORMATS[self.plan.precisions.get(node.name, "fp32")]
+        if form.products:
+            write_product(self, node, form)
+        else:
+            if outputs:
+                self._retype_attributes(node, data_type)
+            for index, name in enumerate(node.input):
+                if index not in inputs:
+                    node.input[index] = self.read(name, self.source.types.get(name))
+                elif node.op_type == "Cast":
+                    node.input[index] = self.read_for_cast(name, data_type)
+                else:
+                    node.input[index] = self.read(name, data_type)
+            self.keep(node)
+        for name in layer.float_outputs:
+            self.restore(name)
+
+    def add_barriers(self, graph: GraphProto, barriers: Sequence[str]) -> None:
+        """An output must declare its rank, so a tensor whose rank is unknown is flattened."""
+        written = {name for node in graph.node for name in node.output}
+        outputs = {value.name for value in graph.output}
+        for barrier in barriers:
+            name, shape = barrier, self.source.shapes.get(barrier)
+            if self.widened.get(barrier) in written:  # it may hold several parts, side by side
+                name, shape = self.widened[barrier], shape and (None,) * len(shape)
+            if name in outputs:
+                continue
+            outputs.add(name)
+            if shape is None:
+                name = self.op("Flatten", [name], self.types[name], f"{name}/flat", axis=0)
+                shape = 1, None
+                graph.node.append(self._nodes.pop())
+            graph.output.append(helper.make_tensor_value_info(name, self.types[name], shape))
+
+    def _retype_attributes(self, node: NodeProto, data_type: int) -> None:
+        for size in attribute_magnitudes(node):
+            if node.op_type != "Clip" or size < 1:
+                self.note_range(node.output[0], size, data_type)
+        if node.op_type == "Cast":
+            next(a for a in node.attribute if a.name == "to").i = data_type
+        elif node.op_type == "ConstantOfShape":
+            value = numpy_helper.to_array(node.attribute[0].t) if node.attribute else np.zeros(1)
+            tensor = numpy_helper.from_array(saturate(value, data_type))
+            node.ClearField("attribute")
+            node.attribute.append(helper.make_attribute("value", tensor))
+        elif node.op_type in ("Pad", "Clip") and data_type in NARROW:
+            for attribute in node.attribute:
+                if attribute.type == attribute.FLOAT:
+                    attribute.f = float(saturate(np.array(attribute.f), data_type))
+
+
+class _WeakWriter(_PolicyWriter):
+    """Writes no Casts, and only keeps masks and epsilons within range where fp16 takes over."""
+
+    def __init__(self, layers: Layers, plan: Plan) -> None:
+        super().__init__(layers, plan)
+        self._narrow: set[str] = set()
+
+    def emit(self, node: NodeProto) -> None:
+        layer = self.layers.by_name[node.name]
+        if layer.slots and layer.slots.inputs and self.plan.types[node.name] == FP16:
+            for index in layer.slots.inputs:
+                name = node.input[index]
+                node.input[index] = self.once((name, "in range"), partial(self._in_range, name))
+            self._narrow.update(layer.float_outputs)
+        self.keep(node)
+
+    def _in_range(self, name: str) -> str:
+        masked, faint = name in self.layers.masked, name in self.layers.faint
+        if not (masked or faint) or name in self._narrow or self.types[name] == FP16:
+            return name
+        self.clamped[name] = None
+        if weight := self.weights.get(name):
+            return self.constant(weight.converted(FP16).converted(weight.data_type), name)
+        name = self.clamp(name, FP16) if masked else name
+        return self.lift(name, FP16) if faint else name

@@ -1,0 +1,135 @@
+"""Graphs for the CPU in which roundings are written out.
+
+ONNX Runtime's CPU provider computes fp16 graphs in fp32 and drops the Casts between nodes, which
+hides both rounding and overflow. Here every node runs in fp32 between explicit Casts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnx import NodeProto, numpy_helper
+
+from autotune.formats import BF16, FLOATS, FP16, FP32, NARROW
+from autotune.graph.layers import PRODUCTS, Layers
+from autotune.graph.model import Model
+from autotune.graph.schema import slots
+from autotune.graph.writer import Writer
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The positions of a node to round to fp16, or to its 11 bits without its limited range."""
+
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    keep_range: bool = False
+
+
+def simulated(model: Model, *, tf32: bool) -> Model:
+    """Stand in for a GPU running `model`.
+
+    Even in fp32 a GPU does not give the reference's bits, because it sums in another order.
+    Scaling a product's operands by 3/4 and 4/3 has an effect of the same kind and size.
+    """
+    return _Simulator(model, tf32).write()
+
+
+def with_roundings(layers: Layers, roundings: Mapping[str, Rounding]) -> Model:
+    """The original model, with only the given nodes rounded."""
+    return _Prober(layers, roundings).write()
+
+
+class _Rounder(Writer):
+    def to_fp32(self, name: str) -> str:
+        if self.types[name] == FP32:
+            return name
+        return self.once((name, FP32), lambda: self.cast(name, FP32))
+
+    def eleven_bits(self, name: str) -> str:
+        """Veltkamp's splitting rounds to TF32 with fp32 operations alone.
+
+        Without the clamp, masks and infinities would come out as NaN.
+        """
+
+        def make() -> str:
+            wish = f"{name}/tf32"
+            spread = self.op("Mul", [name, self.scalar(2.0**13 + 1, FP32)], FP32, wish)
+            spread = self.clamp(spread, BF16)
+            return self.op("Sub", [spread, self.op("Sub", [spread, name], FP32, wish)], FP32, wish)
+
+        return self.once((name, "tf32"), make)
+
+    def divert(self, node: NodeProto, index: int, data_type: int) -> tuple[str, str]:
+        """Have `node` write an output elsewhere. Returns the new name and the old."""
+        name = node.output[index]
+        node.output[index] = self.tensor_names.fresh(f"{name}/unrounded")
+        self.types[node.output[index]] = data_type
+        return node.output[index], name
+
+
+class _Simulator(_Rounder):
+    def __init__(self, model: Model, tf32: bool) -> None:
+        super().__init__(model)
+        self.tf32 = tf32
+
+    def emit(self, node: NodeProto) -> None:
+        found = slots(self.source, node)
+        diverted = []
+        if found and found.original in NARROW and node.op_type != "Cast":
+            for index in found.inputs:
+                node.input[index] = self.to_fp32(node.input[index])
+            if node.op_type == "ConstantOfShape":
+                self._widen_fill(node)
+            diverted = [self.divert(node, index, FP32) for index in found.outputs]
+        elif found and found.original == FP32 and node.op_type in PRODUCTS:
+            for index, factor in zip(found.inputs[:2], (0.75, 4 / 3), strict=False):
+                name = node.input[index]
+                if self.tf32:
+                    node.input[index] = self.eleven_bits(name)
+                elif len(found.inputs) > 1:
+                    scale = self.scalar(factor, FP32)
+                    node.input[index] = self.op("Mul", [name, scale], FP32, f"{name}/scaled")
+        self.keep(node)
+        for wide, name in diverted:
+            self.cast(wide, self.types[name], name)
+
+    def _widen_fill(self, node: NodeProto) -> None:
+        tensor = node.attribute[0].t
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype("f4")))
+
+
+class _Prober(_Rounder):
+    def __init__(self, layers: Layers, roundings: Mapping[str, Rounding]) -> None:
+        super().__init__(layers.model)
+        self.masked, self.faint = layers.masked, layers.faint
+        self.roundings = roundings
+
+    def emit(self, node: NodeProto) -> None:
+        rounding = self.roundings.get(node.name)
+        if rounding is None:
+            self.keep(node)
+            return
+        for index in rounding.inputs:
+            name = node.input[index]
+            node.input[index] = self._round(name, name, rounding.keep_range)
+        diverted = [self.divert(node, i, self.types[node.output[i]]) for i in rounding.outputs]
+        self.keep(node)
+        for exact, name in diverted:
+            rounded = self._round(exact, name, rounding.keep_range)
+            self.op("Identity", [rounded], self.types[name], name, name)
+
+    def _round(self, tensor: str, original: str, keep_range: bool) -> str:
+        data_type = self.types[tensor]
+        assert data_type in FLOATS
+        if weight := self.weights.get(tensor):
+            if not keep_range:
+                return self.constant(weight.converted(FP16).converted(data_type), tensor)
+        elif original in self.masked:
+            tensor, keep_range = self.clamp(self.to_fp32(tensor), FP16), False
+        elif original in self.faint and not keep_range:
+            tensor = self.lift(self.to_fp32(tensor), FP16)
+        tensor = self.to_fp32(tensor)
+        rounded = self.eleven_bits(tensor) if keep_range else self.cast(tensor, FP16)
+        return rounded if self.types[rounded] == data_type else self.cast(rounded, data_type)

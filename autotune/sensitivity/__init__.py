@@ -1,0 +1,1 @@
+"""Experiments on the CPU that tell which layers cause the error."""

@@ -1,0 +1,169 @@
+"""CPU experiments on the original model. Each function runs in a worker process."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from autotune.compare import compare, difference, scale_of
+from autotune.graph.cpu import CpuModel, cpu_session, run_session
+from autotune.graph.layers import Layers
+from autotune.graph.selections import with_given_picks
+from autotune.measure.context import Context
+from autotune.policy import Policy
+from autotune.precision.rewrite import rewrite
+from autotune.precision.rounding import Rounding, simulated, with_roundings
+from autotune.sensitivity.ranges import survey
+from autotune.sensitivity.rows import Row, RowErrors
+from autotune.tensors import Array, Shape, Tensors, is_float
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """The picks are held at the reference's, so that one flipped tie does not drown the rest."""
+
+    layers: Layers
+    inputs: Tensors
+    weights: Tensors
+    outputs: Tensors
+    rows: Sequence[Row]
+
+    def weighted(self, found: Tensors) -> Tensors:
+        """`found`, with each row's departure from the baseline scaled by that row's weight."""
+        if all(row.weight == 1 for row in self.rows):
+            return found
+        factors = np.sqrt([row.weight for row in self.rows])
+        scaled = dict(found)
+        for name, base in self.outputs.items():
+            if is_float(base.dtype) and found[name].shape == base.shape:
+                with np.errstate(invalid="ignore"):
+                    moved = base + ((found[name] - base).T * factors).T
+                scaled[name] = np.where(np.isfinite(base), moved, found[name])
+        return scaled
+
+
+def watch(context: Context, index: int) -> tuple[dict[str, Shape], dict[str, float]]:
+    return survey(context.problem.layers, [context.problem.samples[index]], context.threads)
+
+
+def row_errors(context: Context, index: int) -> RowErrors | None:
+    """Under TF32. None unless every output has the rows."""
+    problem = context.problem
+    sample, expected = problem.samples[index], problem.expected[index]
+    batch = len(sample[problem.batched_inputs[0]])
+    try:
+        found = CpuModel(simulated(problem.layers.model, tf32=True), threads=context.threads)(
+            sample
+        )
+    except Exception:  # as in `probe`
+        return None
+    floats = {name: array for name, array in found.items() if is_float(array.dtype)}
+    if not floats or any(
+        name not in expected or array.shape != expected[name].shape or array.shape[:1] != (batch,)
+        for name, array in floats.items()
+    ):
+        return None
+    gaps = [difference(array, expected[name]).reshape(batch, -1) for name, array in floats.items()]
+    return RowErrors(
+        np.array([np.square(gap, dtype=np.float64).sum(axis=1) for gap in gaps]),
+        np.array([gap.max(axis=1, initial=0) for gap in gaps]),
+    )
+
+
+def probe(context: Context, roundings: Mapping[str, Rounding], rows: Sequence[Row]) -> Array:
+    """By check, the mean squared error that `roundings` cause, and the largest squared error.
+
+    The second is zero for a check that does not go by its largest error.
+    """
+    problem, base = context.problem, _baseline(context, rows)
+    try:
+        model = with_roundings(base.layers, roundings)
+        found = CpuModel(model, problem.scores, base.weights, threads=context.threads)(base.inputs)
+    except Exception:  # the rounding broke something, such as a computed size
+        return np.full((2, len(problem.checks)), math.inf)
+    readings = compare(problem.checks, "abs", found, base.outputs)
+    largest = [readings[check.label].error for check in problem.checks]
+    peaks = np.square(np.where(problem.smooth & problem.budget.by_largest, largest, 0))
+    return np.array([_variances(context, base.weighted(found), base.outputs), peaks])
+
+
+def noise_floor(context: Context, rows: Sequence[Row]) -> tuple[list[float], dict[str, float]]:
+    """What a mere change of fp32 rounding does: as variances, and in the user's metric."""
+    problem, base = context.problem, _baseline(context, rows)
+    reordered = simulated(base.layers.model, tf32=False)
+    found = CpuModel(reordered, problem.scores, base.weights, threads=context.threads)(base.inputs)
+    readings = compare(problem.checks, problem.budget.metric, found, base.outputs)
+    floors = {}
+    for check in problem.checks:
+        if not check.exact and math.isfinite(error := readings[check.label].error):
+            last_bit = scale_of(base.outputs[check.output]) * 2.0**-24
+            floors[check.label] = max(error, last_bit if problem.budget.metric == "abs" else 0)
+    variances = _variances(context, base.weighted(found), base.outputs)
+    return [v if math.isfinite(v) else 0.0 for v in variances], floors
+
+
+def fold(context: Context, kept_apart: list[str]) -> list[float]:
+    """The mean squared error from what a runtime fuses in fp32, but for the given tensors."""
+    problem = context.problem
+    model = rewrite(problem.layers, Policy(default="fp32", barriers=tuple(kept_apart))).model
+    serialised = model.to_proto().SerializeToString()
+    found, base = (
+        run_session(cpu_session(serialised, fuse=fuse), problem.samples[0])
+        for fuse in (True, False)
+    )
+    return [reading.rms**2 for reading in compare(problem.checks, "abs", found, base).values()]
+
+
+def _variances(context: Context, found: Tensors, base: Tensors) -> list[float]:
+    """Indices do not move by degrees, so the error of the scores behind them stands in."""
+    problem = context.problem
+    readings = compare(problem.checks, "abs", found, base)
+    variances = []
+    for check in problem.checks:
+        variance = readings[check.label].rms ** 2
+        for selection in problem.selections:
+            if check.output in selection.affects:
+                gap = difference(found[selection.scores], base[selection.scores])
+                unit = 1.0 if check.exact else scale_of(base[check.output])
+                unit /= scale_of(base[selection.scores]) or 1.0
+                variance += float(np.square(gap * unit, dtype=np.float64).mean())
+        variances.append(variance if math.isfinite(variance) else math.inf)
+    return variances
+
+
+def _baseline(context: Context, rows: Sequence[Row]) -> _Baseline:
+    """On `rows`, if there are any and the model accepts them, or else on the first sample."""
+    if "baseline" not in context.memo:
+        problem = context.problem
+        model, sample = problem.layers.model, problem.samples[0]
+        weights = {name: weight.array() for name, weight in model.weights.items()}
+        layers = problem.layers
+        if problem.selections:
+            layers = Layers(with_given_picks(model, problem.selections))
+        picks = [selection.picks for selection in problem.selections]
+
+        def run(rows: Sequence[Row]) -> _Baseline:
+            inputs = dict(sample)
+            for name in problem.batched_inputs if rows else ():
+                inputs[name] = np.stack([problem.samples[r.sample][name][r.index] for r in rows])
+            if picks:
+                found = CpuModel(model, picks, weights, threads=context.threads)(inputs)
+                inputs = {**inputs, **{name: found[name] for name in picks}}
+            outputs = CpuModel(layers.model, problem.scores, weights, threads=context.threads)(
+                inputs
+            )
+            compare(problem.checks, "abs", outputs, outputs)  # the budget's slices must fit
+            baseline = _Baseline(layers, inputs, weights, outputs, rows)
+            baseline.weighted(outputs)  # and so must the weights
+            return baseline
+
+        try:
+            baseline = run(rows)
+        except Exception:
+            baseline = run(())
+        context.memo["baseline"] = baseline
+    return cast(_Baseline, context.memo["baseline"])

@@ -1,0 +1,266 @@
+"""Spending CPU time to learn which groups cause the error, so that each build counts.
+
+Independent roundings add up in variance, so each is probed alone. The number of probes is
+bounded: where there are too many roundings, they are probed in blocks, and the blocks that matter
+most are bisected.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.errors import DiskError
+from autotune.formats import FP16
+from autotune.graph.layers import Layer
+from autotune.graph.model import int_attribute
+from autotune.graph.weights import limits
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session, cores
+from autotune.precision.rounding import Rounding
+from autotune.search.records import finite
+from autotune.sensitivity import probe_tasks
+from autotune.sensitivity.result import SOURCES, GroupProbe, Sensitivity, Source
+from autotune.sensitivity.rows import Row, RowErrors, draw_rows
+from autotune.tensors import Array, Shape, shapes_of
+from autotune.workers.pool import Task
+
+log = logging.getLogger(__name__)
+
+_WORK_PER_CORE = 2.5e11  # in multiply-adds: a few seconds
+_WORK_PER_ELEMENT = 40
+_WORK_PER_NODE = 1e6  # each probe is a new session
+_SHARE_FOR_ROWS = 0.5  # more rows add less than more probes do
+_FEWEST_PROBES = 24
+_MOST_PROBES = 200
+_SURVEYED_SAMPLES = 4
+_QUIET_SECONDS = 20.0
+_SPLIT_SHARE = 0.2
+_MOST_SPLITS = 3
+_SMALLEST_NORMAL = 2.0**-14
+_UNPROBED_VARIANCE = 1e-7
+
+
+@dataclass(frozen=True)
+class _Item:
+    group: GroupProbe
+    source: Source
+    roundings: dict[str, Rounding]
+
+
+def probe_groups(
+    session: Session, problem: Problem, groups: list[list[str]], give_up: Callable[[], bool]
+) -> tuple[Sensitivity, bool]:
+    """Also says whether the probes ran to their end."""
+    prober = _Prober(session, problem, give_up)
+    return prober.probe(groups), prober.complete
+
+
+class _Prober:
+    def __init__(self, session: Session, problem: Problem, give_up: Callable[[], bool]) -> None:
+        self.session, self.problem, self.give_up = session, problem, give_up
+        self.layers = problem.layers
+        self.complete = True
+        self.ranges: dict[str, float] = dict(self.layers.model.magnitudes)
+        self.shapes: dict[str, Shape] = {
+            name: tuple(1 if axis is None else axis for axis in shape)
+            for name, shape in self.layers.model.shapes.items()
+        }
+        self.shapes.update({n: weight.shape for n, weight in self.layers.model.weights.items()})
+        self.rows: list[Row] = []
+        self._row_errors: dict[int, RowErrors | None] = {}
+
+    def probe(self, groups: list[list[str]]) -> Sensitivity:
+        self._survey()
+        tensors = {t for la in self.layers.active for t in (*la.float_inputs, *la.float_outputs)}
+        found = Sensitivity(
+            groups=[GroupProbe(layers=names) for names in groups],
+            probed=False,
+            elements={name: math.prod(self.shapes.get(name, ())) for name in sorted(tensors)},
+            depths={
+                la.node.name: _depth(la, self.shapes) for la in self.layers.active if la.is_product
+            },
+            floor=[0.0] * len(self.problem.checks),
+            noise_floor={},
+        )
+        items = self._items(found.groups)
+        count = self._budget(found, len(items))
+        floor = Task(probe_tasks.noise_floor, (self.rows,))
+        if self._run([floor]):
+            found.floor, found.noise_floor = floor.value
+            log.info("Probing %d groups of layers on the CPU", len(groups))
+            found.probed = self._bisect(items, count)
+        if not found.probed:
+            for item in items:
+                item.group.variance[item.source] = [_UNPROBED_VARIANCE] * len(found.floor)
+        elif count > len(items):
+            self._split(found)
+        return found
+
+    def _run(self, tasks: Sequence[Task]) -> bool:
+        if not self.problem.runs_on_cpu:
+            return False
+        self.session.pool.run(tasks, self.give_up)
+        for task in tasks:
+            if isinstance(task.error, DiskError):
+                raise task.error
+            if task.error is not None:
+                self.session.warn(
+                    f"a CPU probe failed, so the search has less to go on: {task.error}"
+                )
+        succeeded = all(task.done and task.error is None for task in tasks)
+        self.complete &= succeeded
+        return succeeded
+
+    def _survey(self) -> None:
+        indices = self.problem.searched[:_SURVEYED_SAMPLES]
+        tasks = [Task(probe_tasks.watch, (index,)) for index in indices]
+        by_row = {index: Task(probe_tasks.row_errors, (index,)) for index in self._alike(indices)}
+        if self._run([*tasks, *by_row.values()]):
+            self._row_errors = {index: task.value for index, task in by_row.items()}
+            self.shapes.update(tasks[0].value[0])
+            for task in tasks:
+                for name, size in task.value[1].items():
+                    self.ranges[name] = max(self.ranges.get(name, 0.0), size)
+
+    def _alike(self, indices: Sequence[int]) -> list[int]:
+        """The samples whose rows can be put in one batch with the first one's."""
+        problem = self.problem
+        first, batched = problem.samples[0], problem.batched_inputs
+        if not batched or len(first[batched[0]]) < 2 or problem.selections:
+            return []
+        others = first.keys() - batched
+        return [
+            index
+            for index in indices
+            if shapes_of(sample := problem.samples[index]) == shapes_of(first)
+            and all(np.array_equal(sample[name], first[name]) for name in others)
+        ]
+
+    def _budget(self, found: Sensitivity, wanted: int) -> int:
+        """Choose the rows to probe on, and return how many probes to run."""
+        work = 1.0
+        for layer in self.layers.active:
+            size = sum(found.elements[name] for name in layer.float_outputs)
+            work += size * (found.depths.get(layer.node.name, 0) + _WORK_PER_ELEMENT)
+        allowed = _WORK_PER_CORE * min(cores(), 12)
+        if batched := self.problem.batched_inputs:
+            batch = max(len(self.problem.samples[0][batched[0]]), 1)
+            affordable = allowed * batch / (work * min(max(wanted, 1), _MOST_PROBES))
+            count = int(min(_SHARE_FOR_ROWS * affordable, batch))
+            hardest = min(max(count, 1), batch - count) if self.problem.budget.by_largest else 0
+            self.rows = draw_rows(self._row_errors, count, hardest)
+            work *= len(self.rows) / batch
+        work += _WORK_PER_NODE * len(self.layers.by_name)
+        return int(min(max(allowed / work, _FEWEST_PROBES), _MOST_PROBES))
+
+    def _items(self, groups: Sequence[GroupProbe]) -> list[_Item]:
+        """Ordered so that neighbours are alike, since a block shares its variance out evenly."""
+        items = []
+        for group in groups:
+            layers = [self.layers.by_name[name] for name in group.layers]
+            for source in SOURCES if layers[0].is_product else SOURCES[-1:]:
+                places = {layer.node.name: _places(layer, source) for layer in layers}
+                if fault := self._range_fault(layers, places):
+                    group.out_of_range[source] = fault  # type: ignore[assignment]
+                roundings = {n: Rounding(i, o, bool(fault)) for n, (i, o) in places.items()}
+                items.append(_Item(group, source, roundings))
+
+        def likeness(item: _Item) -> tuple[object, ...]:
+            lead = self.layers.by_name[item.group.layers[0]]
+            shapes = [self.shapes.get(name, ()) for name in lead.float_inputs]
+            return item.source, lead.node.op_type, len(item.group.layers), shapes
+
+        return sorted(items, key=likeness)
+
+    def _range_fault(
+        self, layers: Sequence[Layer], places: dict[str, tuple[tuple[int, ...], tuple[int, ...]]]
+    ) -> str | None:
+        sizes = []
+        for layer in layers:
+            inputs, outputs = places[layer.node.name]
+            names = [layer.node.input[i] for i in inputs] + [layer.node.output[i] for i in outputs]
+            sizes += [self.ranges.get(n, 1.0) for n in names if n not in self.layers.masked]
+        if max(sizes, default=0) > limits(FP16)[1]:
+            return "overflow"
+        vanishes = layers[0].is_product and any(0 < size < _SMALLEST_NORMAL for size in sizes)
+        return "underflow" if vanishes else None
+
+    def _bisect(self, items: list[_Item], count: int) -> bool:
+        size = 1 if len(items) <= count else math.ceil(2 * len(items) / count)
+        fresh = [items[start : start + size] for start in range(0, len(items), size)]
+        blocks: list[tuple[list[_Item], Array]] = []
+        spent, told = 0, self.session.seconds
+        while fresh:
+            tasks = [Task(probe_tasks.probe, (_merged(block), self.rows)) for block in fresh]
+            if not self._run(tasks):
+                return spent > 0
+            spent += len(tasks)
+            if self.session.seconds > told + _QUIET_SECONDS:
+                told = self.session.seconds
+                log.info("Ran %d of about %d probes", spent, max(spent, min(count, len(items))))
+            for block, task in zip(fresh, tasks, strict=True):
+                blocks.append((block, task.value))
+                variance, peak = (list(map(finite, v)) for v in (task.value / len(block)).tolist())
+                for item in block:
+                    item.group.variance[item.source], item.group.peak[item.source] = variance, peak
+            totals = sum(np.where(np.isfinite(v), v, 0) for _, v in blocks) + 1e-300
+            blocks.sort(key=lambda pair: (len(pair[0]) > 1, (pair[1] / totals).max()))
+            fresh = []
+            while blocks and len(blocks[-1][0]) > 1 and len(fresh) < max(count // 6, 2):
+                fatal = np.isinf(blocks[-1][1]).any()  # worth finding even beyond the budget
+                if spent + len(fresh) + 2 > count * (3 if fatal else 1):
+                    break
+                block = blocks.pop()[0]
+                fresh += [block[: len(block) // 2], block[len(block) // 2 :]]
+        return True
+
+    def _split(self, found: Sensitivity) -> None:
+        """Where the evidence points inside one of a few groups, let its layers stand alone."""
+        suspects = [
+            group
+            for group, share in zip(found.groups, found.shares(), strict=True)
+            if share > _SPLIT_SHARE
+            and len(group.layers) > 1
+            and not any(self.layers.by_name[name].is_product for name in group.layers)
+        ]
+        if not 0 < len(suspects) <= _MOST_SPLITS:
+            return
+        parts = {id(g): [GroupProbe(layers=[name]) for name in g.layers] for g in suspects}
+        items = self._items([part for each in parts.values() for part in each])
+        if self._bisect(items, len(items)):
+            found.groups = [part for g in found.groups for part in parts.get(id(g), [g])]
+
+
+def _places(layer: Layer, source: Source) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The inputs and outputs of `layer` that belong to `source`."""
+    assert layer.slots is not None
+    inputs, outputs = layer.slots.inputs, layer.slots.outputs
+    if source == "output":
+        return inputs[2:] if layer.is_product else inputs, outputs
+    side = SOURCES.index(source)
+    return inputs[side : side + 1] if layer.is_product else (), ()
+
+
+def _merged(block: Sequence[_Item]) -> dict[str, Rounding]:
+    merged: dict[str, Rounding] = {}
+    for item in block:
+        for name, new in item.roundings.items():
+            old = merged.get(name, Rounding())
+            merged[name] = Rounding(
+                old.inputs + new.inputs, old.outputs + new.outputs, old.keep_range or new.keep_range
+            )
+    return merged
+
+
+def _depth(layer: Layer, shapes: dict[str, Shape]) -> int:
+    node = layer.node
+    left = shapes.get(node.input[0]) or (1,)
+    if node.op_type in ("Conv", "ConvTranspose"):
+        kernel = shapes.get(node.input[1], (1, 1))
+        return max(math.prod(kernel[1:] if node.op_type == "Conv" else kernel[:1]), 1)
+    return max(left[0] if int_attribute(node, "transA", 0) else left[-1], 1)

@@ -1,0 +1,1 @@
+"""Worker processes, turns on the GPU, and scratch space."""
