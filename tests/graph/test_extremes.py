@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pytest
+from checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
+from kinds import IO, W, f32, i64
 from nets import net, samples_for
 
 import autotune
@@ -12,8 +14,6 @@ from autotune.formats import BF16, FP16, FP32
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
 from autotune.graph.weights import saturate
-from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
-from graph.kinds import IO, W, f32, i64
 
 LOWEST = np.finfo(np.float32).min
 KEEP = np.tril(np.ones((4, 4), bool))

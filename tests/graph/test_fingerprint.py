@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from kinds import IO, KINDS, W, i64
 from nets import mlp, net
 
 from autotune import InputError, Policy
 from autotune.graph.fingerprint import fingerprint, fit_policy
 from autotune.graph.load import load_model
 from autotune.graph.model import walk
-from graph.kinds import IO, KINDS, W, i64
 
 POLICY = Policy(default="fp16", layers={"matmul1": "fp32"}, barriers=("add0_out",))
 

@@ -153,7 +153,7 @@ def test_pins_match_names_types_and_wildcards_and_the_last_wins():
 
 
 def test_the_reference_has_every_public_name_and_argument():
-    text = (Path(__file__).parents[1] / "docs/reference.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference.md").read_text()
     api = text.partition("## Python")[2].partition("\n## ")[0]
     names = [*autotune.__all__, *(n for n in vars(autotune.Result) if n[0] != "_")]
     for function in (autotune.tune, autotune.build, autotune.load):

@@ -5,6 +5,8 @@ import re
 
 import onnx
 import pytest
+from checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
+from kinds import IO, KINDS, W
 from nets import mlp, net, samples_for, saved
 
 import autotune
@@ -14,8 +16,6 @@ from autotune.formats import BF16, FP16, FP32, FP64
 from autotune.graph.cpu import cpu_session
 from autotune.graph.load import load_model
 from autotune.policy import Options, Policy
-from graph.checking import assert_near, assert_same_bits, input_types, rewritten, run, simulate
-from graph.kinds import IO, KINDS, W
 
 
 def newest_opset(name):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graph.checking import run
+from checking import run
 from judging import budget_used
 from nets import net
 

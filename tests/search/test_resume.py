@@ -9,7 +9,7 @@ from runs import LOOSE, finished_keys, stored_trials
 from autotune.budget import Check
 from autotune.search.study import Study
 
-SAVED = Path(__file__).with_name("version1.journal")
+SAVED = Path(__file__).parents[1] / "formats/version1.journal"
 
 
 def test_a_rerun_builds_only_the_baseline_and_the_winner(site):

@@ -25,7 +25,7 @@ from autotune.backends.machine import has_gpu
 from autotune.cli import app
 from autotune.summary import Summary
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 DATA = ("--data", "my samples.npz")
 SIMULATE = ("--backend", "simulate")
 TUNED = "net.autotune"

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from checking import assert_near, assert_same_bits, rewritten, run, simulate
 from nets import normal, samples_for
 from onnx import TensorProto, helper, numpy_helper
 
 from autotune.formats import FORMATS
 from autotune.graph.load import load_model
 from autotune.policy import Policy
-from graph.checking import assert_near, assert_same_bits, rewritten, run, simulate
 
 SHAPE = [4, 4]
 

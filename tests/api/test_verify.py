@@ -15,7 +15,7 @@ from autotune.backends.machine import has_gpu
 from autotune.errors import BackendError
 from autotune.summary import Environment
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 X = np.array([[[1, 2, 3, 4], [8, 6, 4, 2]]], np.float32)
 TRUTH = ("--model", "model.onnx", "--data", "x.npz")
 
