@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from types import EllipsisType
-from typing import Literal, get_args
 
 from autotune.errors import InputError, some
-from autotune.tensors import Array, TensorSpec, is_float
+from autotune.metrics import ABS, TOP1, Metric, MetricSource, metric_for
+from autotune.tensors import TensorSpec, is_float
 
-MetricName = Literal["abs", "rel", "rmse", "cosine", "top1"]
-Metric = str | Callable[[Array, Array], float]
 MaxErr = float | str | Sequence[float | str] | Mapping[str, float]
 Index = tuple[slice | int | EllipsisType, ...]
 
@@ -38,18 +36,15 @@ class Budget:
     """`limits` is keyed by output name, by `name[slice]`, or by `*` for everything else."""
 
     limits: Mapping[str, float]
-    metric: Metric = "abs"
+    metric: Metric = ABS
     tie_tol: float | None = None
 
     @classmethod
-    def parse(cls, max_err: MaxErr, metric: Metric = "abs", tie_tol: float | None = None) -> Budget:
+    def parse(
+        cls, max_err: MaxErr, metric: MetricSource = "abs", tie_tol: float | None = None
+    ) -> Budget:
         """Accept a number, `NAME=VALUE` strings, or a mapping."""
-        if isinstance(metric, str):
-            metric = metric.lower().replace("-", "")
-            if metric not in get_args(MetricName):
-                raise InputError(f"unknown metric {metric!r}; use {some(get_args(MetricName))}")
-        elif not callable(metric):
-            raise InputError(f"the metric must be a name or a function, not {metric!r}")
+        chosen = metric_for(metric)
         if tie_tol is not None and not (isinstance(tie_tol, Real) and 0 <= tie_tol < math.inf):
             raise InputError(f"--tie-tol must be a finite number, zero or more, not {tie_tol!r}")
         pairs: list[tuple[str, object]]
@@ -66,16 +61,7 @@ class Budget:
             limits[label] = _limit(value)
         if not limits:
             raise InputError("a budget is needed, such as --max-err 1e-3")
-        return cls(limits, metric, tie_tol)
-
-    @property
-    def by_largest(self) -> bool:
-        """Whether a single value decides the error."""
-        return self.metric_name in ("abs", "rel")
-
-    @property
-    def metric_name(self) -> str:
-        return self.metric if isinstance(self.metric, str) else "custom"
+        return cls(limits, chosen, tie_tol)
 
     def checks(self, outputs: Sequence[TensorSpec]) -> tuple[Check, ...]:
         """Give every element of every output a limit. Integers and booleans must match."""
@@ -96,7 +82,7 @@ class Budget:
                 sliced[name].append(Check(label, name, limit, index=index))
         checks: list[Check] = []
         for name, spec in specs.items():
-            if self.metric == "top1" and is_float(spec.dtype) and _has_one_score(spec):
+            if self.metric is TOP1 and is_float(spec.dtype) and _has_one_score(spec):
                 raise InputError(
                     f"top-1 agreement needs several scores in a row, and output {name!r} has "
                     f"shape {spec.shape}; use another --metric"

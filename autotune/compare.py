@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.budget import Check, Metric
+from autotune.budget import Check
 from autotune.errors import InputError, one_line
+from autotune.metrics import Metric, difference, root_mean_square, scale_of
 from autotune.tensors import Array, Tensors
 
 
@@ -41,7 +42,7 @@ def worst(readings: Iterable[Readings]) -> Readings:
 
 
 def over_samples(checks: Sequence[Check], metric: Metric, samples: Sequence[Readings]) -> Readings:
-    """The worst sample's error; for top-1, the share of all rows that disagree."""
+    """The worst sample's error; for a pooled metric, the mean over all rows."""
     merged = worst(samples)
     for check in checks:
         each = [readings[check.label] for readings in samples]
@@ -49,7 +50,7 @@ def over_samples(checks: Sequence[Check], metric: Metric, samples: Sequence[Read
         error = merged[check.label].error
         if math.isfinite(error):
             rms = math.sqrt(sum(r.rms * r.rms * r.count for r in each) / count)
-            if metric == "top1" and not check.exact:
+            if metric.pooled and not check.exact:
                 error = sum(r.error * r.count for r in each) / count
             merged[check.label] = Reading(error, rms, count, merged[check.label].fault)
     return merged
@@ -59,6 +60,10 @@ def share(error: float, limit: float) -> float:
     if error == 0:
         return 0.0
     return error / limit if limit > 0 else math.inf
+
+
+def finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def select(check: Check, array: Array) -> Array:
@@ -73,21 +78,6 @@ def select(check: Check, array: Array) -> Array:
         raise InputError(
             f"a slice of output {check.output!r} does not fit its shape {array.shape}: {error}"
         ) from None
-
-
-def difference(found: Array, expected: Array) -> Array:
-    """Absolute, and zero where both hold the same infinity."""
-    wide = np.result_type(np.float32, *(a.dtype for a in (found, expected) if a.itemsize > 2))
-    with np.errstate(invalid="ignore", over="ignore"):
-        gap = np.asarray(np.abs(np.subtract(found, expected, dtype=wide)))
-    if not np.isfinite(gap.max(initial=0)):
-        gap = np.where(found == expected, 0, gap)
-    return gap
-
-
-def scale_of(expected: Array) -> float:
-    size = np.abs(expected.astype(np.float64 if expected.itemsize > 4 else np.float32))
-    return float(size.max(initial=0, where=size < np.inf))
 
 
 def _kept(array: Array, keep: Array) -> Array:
@@ -124,41 +114,17 @@ def _read(check: Check, metric: Metric, outputs: Tensors, whole: Array) -> Readi
         if np.isfinite(found[~np.isfinite(gap)]).all():
             fault = "a finite value where the reference has an infinity"
         return _failed(f"output {name!r} has {fault}")
-    rms = math.sqrt(np.square(gap, dtype=np.float64).mean())
-    if metric == "abs":
-        return Reading(largest, rms, gap.size)
-    if metric == "rmse":
-        return Reading(rms, rms, gap.size)
-    if metric == "rel":
-        return Reading(largest / (scale_of(expected) or 1.0), rms, gap.size)
-    found, expected = np.atleast_1d(found.astype(np.float64), expected.astype(np.float64))
-    if metric == "cosine":
-        return Reading(_cosine_distance(found, expected), rms, gap.size)
-    if metric == "top1":
-        while expected.ndim > 2 and expected.shape[-1] == 1:  # as after global pooling
-            found, expected = found[..., 0], expected[..., 0]
-        picked = np.take_along_axis(expected, found.argmax(-1)[..., None], -1)
-        wrong_rows = picked < expected.max(-1, keepdims=True)
-        return Reading(float(wrong_rows.mean()), rms, wrong_rows.size)
-    assert callable(metric)
+    if not metric.by_largest:
+        found, expected = np.atleast_1d(found.astype(np.float64), expected.astype(np.float64))
     try:
-        error = float(metric(found, expected))
+        value = metric.function(found, expected)
+        error = float(np.mean(value) if metric.pooled else value)
     except Exception as failure:
         raise InputError(f"the metric failed on {name!r}: {one_line(repr(failure))}") from failure
     if math.isnan(error):
         return _failed(f"the metric gave a NaN for {name!r}")
     if error < 0:
         raise InputError(f"the metric must give an error of zero or more, not {error}")
-    return Reading(error, rms, gap.size)
-
-
-def _cosine_distance(found: Array, expected: Array) -> float:
-    """One minus the cosine, for the worst item of the batch."""
-    items = len(expected) if expected.ndim > 1 else 1
-    units = []
-    for array in (found, expected):
-        rows = np.where(np.isfinite(expected), array, 0).reshape(items, -1)
-        norms = np.linalg.norm(rows, axis=1, keepdims=True)
-        units.append(rows / np.where(norms > 0, norms, 1))
-    distance = np.square(units[0] - units[1]).sum(axis=1) / 2  # keeps its digits near zero
-    return float(np.where(units[0].any(axis=1) == units[1].any(axis=1), distance, 1).max())
+    unit = scale_of(expected) if metric.relative else 1.0
+    count = np.size(value) if metric.pooled else gap.size
+    return Reading(error / (unit or 1.0), root_mean_square(gap), count)

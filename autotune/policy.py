@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,23 +21,28 @@ from pydantic import (
     model_validator,
 )
 
-from autotune.budget import MetricName
 from autotune.errors import InputError, one_line, some
 from autotune.files import read_text, write_whole
 from autotune.formats import FORMATS
+from autotune.metrics import CUSTOM, METRICS
 
 FORMAT_VERSION = 1
 
 
-def _known_format(name: str) -> str:
-    if name not in FORMATS:
-        raise ValueError(f"Input should be one of {some(FORMATS, len(FORMATS))}")
-    return name
+def _one_of(known: Callable[[], Collection[str]]) -> tuple[AfterValidator, WithJsonSchema]:
+    """For a name from a registry, which may grow after this module is imported."""
+
+    def check(name: str) -> str:
+        if name not in known():
+            raise ValueError(f"Input should be one of {some(known(), len(known()))}")
+        return name
+
+    return AfterValidator(check), WithJsonSchema({"enum": list(known()), "type": "string"})
 
 
-Precision = Annotated[
-    str, AfterValidator(_known_format), WithJsonSchema({"enum": list(FORMATS), "type": "string"})
-]
+_FORMAT, _METRIC = _one_of(FORMATS.keys), _one_of(lambda: [*METRICS, CUSTOM])
+
+Precision = Annotated[str, _FORMAT[0], _FORMAT[1]]
 """The name of a Format."""
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Dims = tuple[Annotated[int, Field(ge=0)], ...]
@@ -106,7 +112,7 @@ class SavedBudget(_Section):
 
     max_err: dict[str, Limit]
     """Keyed by output name, by `name[slice]`, or by `*` for everything else."""
-    metric: MetricName | Literal["custom"] = "abs"
+    metric: Annotated[str, _METRIC[0], _METRIC[1]] = "abs"
     tie_tol: Limit | None = None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -9,6 +10,18 @@ from pydantic import BaseModel, ConfigDict
 from autotune.policy import Options
 
 Status = Literal["met", "missed", "unstable", "failed"]
+
+
+class Stop(str, Enum):
+    """Why a search ended."""
+
+    CONVERGED = "converged"
+    EXHAUSTED = "exhausted"
+    """Nothing met the budget, and nothing else is likely to."""
+    SAVED_POLICY = "saved_policy"
+    TRIAL_LIMIT = "trial_limit"
+    TIME_LIMIT = "time_limit"
+    INTERRUPTED = "interrupted"
 
 
 class _Record(BaseModel):
@@ -137,6 +150,12 @@ class Summary(_Record):
     spread_ms: float | None = None
     ties: int = 0
     """Indices that differ from the reference's where its own scores tie."""
+    tie_gap: float = 0.0
+    """Where picks were refused, how far apart the reference's scores for them are."""
+    exact: tuple[str, ...] = ()
+    """The integer and boolean outputs, whose error is the number of values that differ."""
+    next_command: str | None = None
+    """After a simulated pass, the command that finishes the work on a GPU."""
     runs: dict[str, int] = {}
     """How many `plain` runs and graph `replays` confirmation checked."""
     noise_floor: dict[str, float] = {}
@@ -150,11 +169,13 @@ class Summary(_Record):
     baselines: dict[str, Candidate] = {}
     trials: int = 0
     """The number of builds in the search."""
+    trial_limit: int = 0
     history: tuple[Candidate, ...] = ()
     front: tuple[int, ...] = ()
     """The numbers of the candidates that nothing beats on both time and error, fastest first."""
+    stop: Stop | None = None
     stopped: str | None = None
-    """Why the search ended."""
+    """Why the search ended, in words."""
     layers: tuple[Layer, ...] = ()
     barriers: tuple[str, ...] = ()
     options: Options = Options()

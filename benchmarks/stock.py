@@ -15,7 +15,7 @@ from autotune.measure.context import Context
 from autotune.measure.examine import Examination
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy
-from autotune.search.records import finite
+from autotune.compare import finite
 from autotune.workers.pool import Task
 
 UNIFORM = {

@@ -3,42 +3,70 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from autotune.api.verdict import candidate, plain_layers
-from autotune.search.finals import Finals
-from autotune.search.records import Record
-from autotune.search.space import CHOICES, STOCK
-from autotune.search.tuner import Tuner
+from autotune.api.summarising import candidate, plain_layers
+from autotune.search.history import Trial
+from autotune.search.loop import Outcome
+from autotune.search.seeds import true_label
+from autotune.search.space import Space, Stock
 from autotune.summary import Candidate, Layer
 
 _NOTABLE_SHARE = 0.005
+_LITTLE_LEFT = 0.9  # of the budget
 
 
-def account(finals: Finals, chosen: Record) -> dict[str, Any]:
+def account(outcome: Outcome) -> dict[str, Any]:
     """The fields of a Summary that only a search has."""
-    tuner, beliefs = finals.tuner, finals.tuner.beliefs
-    problem = tuner.problem
-    records = [
-        chosen if record.key == chosen.key else record.with_timing(finals.timings.get(record.key))
-        for _, record in beliefs.trials
-    ]
-    history = {record.key: candidate(problem, record) for record in records}
-    baselines: dict[str, Candidate] = {}
-    for each in sorted(history.values(), key=lambda c: c.cost or math.inf):
-        if each.label in STOCK:
-            baselines.setdefault(each.label, each)  # each in its best layout
-    plain = [r for r in beliefs.passing() if not r.policy.barriers and chosen.policy.barriers]
+    now, chosen = outcome.final, outcome.trial
+    judged = {**now.history.trials, **{each.trial.key: each.trial for each in now.trials}}
+    trials = {key: t.with_timing(now.history.timings.get(key)) for key, t in judged.items()}
+    history = {key: _listed(outcome, t) for key, t in {**trials, chosen.key: chosen}.items()}
+    slowest_first = sorted(now.trials, key=lambda each: -(each.trial.cost or math.inf))
+    baselines = {each.stock: history[each.trial.key] for each in slowest_first}  # the best layout
+    plain = [each for each in (*now.accepted, *now.within_budget) if not each.point.barriers]
     return {
+        "winner": history[chosen.key],
         "history": tuple(history.values()),
-        "baselines": {label: baselines[label] for label in STOCK if label in baselines},
-        "without_barriers": history[plain[0].key] if plain else None,
-        "front": _front([history[record.key] for record in beliefs.candidates()]),
-        "trials": tuner.trials.count,
-        "stopped": tuner.stopped,
-        "noise_floor": beliefs.sensitivity.noise_floor,
-        "layers": _layers(tuner, chosen),
+        "baselines": {stock.value: baselines[stock] for stock in Stock if stock in baselines},
+        "without_barriers": history[plain[0].trial.key]
+        if plain and chosen.policy.barriers
+        else None,
+        "front": _front([history[each.trial.key] for each in now.candidates]),
+        "trials": now.history.builds,
+        "stop": outcome.stop,
+        "noise_floor": now.setting.sensitivity.noise_floor,
+        "layers": _layers(outcome),
     }
+
+
+def cautions(outcome: Outcome) -> Iterator[str]:
+    """Why a winner may yet miss the budget."""
+    setting, acceptance = outcome.final.setting, outcome.final.acceptance
+    checks = setting.problem.checks
+    used = outcome.trial.used(checks)
+    if acceptance.is_risky(outcome.chosen):
+        yield (
+            f"the winner uses {used:.0%} of the budget, and this model's largest error rests on a "
+            "few values, so other inputs may well exceed it; a steadier --metric or a larger "
+            "--margin makes that less likely"
+        )
+    elif used > _LITTLE_LEFT or not acceptance.accepts(outcome.chosen):
+        yield f"the winner uses {used:.0%} of the budget, which leaves little for other data"
+    for check in checks:
+        if check.limit < (floor := setting.sensitivity.noise_floor.get(check.label, 0)):
+            yield (
+                f"the budget on {check.label} is tighter than fp32's own rounding noise for this "
+                f"model (noise floor about {floor:.2g}), so another build may well miss it"
+            )
+
+
+def _listed(outcome: Outcome, trial: Trial) -> Candidate:
+    setting = outcome.final.setting
+    label = true_label(trial.label, setting.space.place(trial).stock)
+    own = trial.model_dump(include={"number", "cost", "reused"})
+    return candidate(setting.problem, trial, label).model_copy(update=own)
 
 
 def _front(candidates: list[Candidate]) -> tuple[int, ...]:
@@ -50,34 +78,37 @@ def _front(candidates: list[Candidate]) -> tuple[int, ...]:
     return tuple(front)
 
 
-def _layers(tuner: Tuner, chosen: Record) -> list[Layer]:
-    beliefs, space = tuner.beliefs, tuner.space
-    found, fp16 = beliefs.sensitivity, CHOICES.index("fp16")
-    notable = min(_NOTABLE_SHARE, 1 / max(len(space.groups), 1))  # no share is large among many
-    about: dict[str, tuple[float | None, str]] = {}
+def _layers(outcome: Outcome) -> list[Layer]:
+    setting = outcome.final.setting
+    space, found = setting.space, setting.sensitivity
     shares = found.shares()
     shares[shares == 1] /= max((shares == 1).sum(), 1)  # each of them ruins the result alone
-    for g, (group, probe, share) in enumerate(zip(space.groups, found.groups, shares, strict=True)):
-        if group.name in space.constraints.pins or not space.allowed[g, fp16]:
-            reason = "pinned" if group.name in space.constraints.pins else "fp16 is not available"
-        elif probe.out_of_range:
-            reason = f"{next(iter(probe.out_of_range.values()))}s in fp16"
-        elif not beliefs.errors.usable[g, fp16]:
-            reason = "gives a NaN or an infinity in fp16"
-        elif beliefs.miscompiled[g].any():
-            reason = "the runtime miscompiles it otherwise"
-        elif not found.probed:
-            reason = "lowers the error"
-        elif share >= notable:
-            reason = "a notable source of fp16's error"
-        else:
-            reason = "cheap to raise, or saves a Cast"
-        for layer in group.layers:
-            own = float(share) / len(group.layers) if found.probed else None
-            about[layer.node.name] = own, reason
-    return [
-        layer.model_copy(
-            update={"share": about[layer.name][0], "reason": layer.reason and about[layer.name][1]}
-        )
-        for layer in plain_layers(tuner.problem, chosen.policy)
-    ]
+    layers = []
+    for layer in plain_layers(setting.problem, outcome.trial.policy):
+        g = space.group_of[layer.name]
+        share = float(shares[g]) / len(space.groups[g].layers) if found.probed else None
+        reason = layer.reason and _reason(outcome, space, g, shares[g])
+        layers.append(layer.model_copy(update={"share": share, "reason": reason}))
+    return layers
+
+
+def _reason(outcome: Outcome, space: Space, g: int, share: float) -> str:
+    """Why group `g` is not in fp16."""
+    now, fp16 = outcome.final, space.index["fp16"]
+    if space.groups[g].name in space.constraints.pins:
+        return "pinned"
+    if not space.allowed[g, fp16]:
+        return "fp16 is not available"
+    for fault in now.setting.sensitivity.groups[g].out_of_range.values():
+        return f"{fault}s in fp16"
+    if not now.setting.prior.in_range[g, fp16]:
+        return "gives a NaN or an infinity in fp16"
+    if now.failures.unbuildable[g, fp16]:
+        return "the build fails otherwise"
+    if now.repairs.miscompiled[g].any():
+        return "the runtime miscompiles it otherwise"
+    if not now.setting.sensitivity.probed:
+        return "lowers the error"
+    if share >= min(_NOTABLE_SHARE, 1 / len(space.groups)):  # no share is large among many
+        return "a notable source of fp16's error"
+    return "cheap to raise, or saves a Cast"

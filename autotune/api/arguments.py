@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autotune.backends.base import Settings
-from autotune.budget import Budget, MaxErr, Metric
+from autotune.budget import Budget, MaxErr
 from autotune.data import Shapes, parse_profile
 from autotune.errors import BackendError, InputError, some
 from autotune.graph.fingerprint import fit_policy
 from autotune.graph.model import Model
 from autotune.graph.weights import Extent
+from autotune.metrics import CUSTOM, MetricSource
 from autotune.policy import Policy, ShapeRange
 from autotune.precision.rewrite import rewrite
 from autotune.report.wording import shell_word
@@ -68,12 +69,15 @@ def policy_for(model: Model, source: PolicySource) -> tuple[Policy, list[str]]:
 
 
 def budget_from(
-    policy: Policy | None, max_err: MaxErr | None, metric: Metric | None, tie_tol: float | None
+    policy: Policy | None,
+    max_err: MaxErr | None,
+    metric: MetricSource | None,
+    tie_tol: float | None,
 ) -> Budget:
     """Each argument that is given overrides its part of the policy's budget."""
     saved = policy.budget if policy else None
     if saved is not None:
-        if metric is None and saved.metric == "custom":
+        if metric is None and saved.metric == CUSTOM:
             raise InputError(
                 "the policy was tuned with a Python function as its metric; pass it again"
             )

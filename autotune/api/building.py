@@ -21,16 +21,15 @@ from autotune.api.arguments import (
     settings_from,
 )
 from autotune.api.result import PolicyFile, Result
-from autotune.api.verdict import conclude
-from autotune.budget import MaxErr, Metric
+from autotune.api.summarising import conclude
+from autotune.budget import MaxErr
 from autotune.data import Data, Shapes
 from autotune.graph.load import ModelSource, load_model
 from autotune.measure import tasks
 from autotune.measure.prepare import prepare
 from autotune.measure.session import Session
+from autotune.metrics import MetricSource
 from autotune.policy import Policy
-from autotune.search.finals import confirm
-from autotune.search.records import Record
 from autotune.summary import Environment
 
 log = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ def build(
     data: Data | None = None,
     reference: Data | None = None,
     max_err: MaxErr | None = None,
-    metric: Metric | None = None,
+    metric: MetricSource | None = None,
     tie_tol: float | None = None,
     shapes: Shapes | None = None,
     min_shapes: Shapes | None = None,
@@ -79,17 +78,19 @@ def build(
         problem = prepare(
             model, loaded, budget, data=data, reference=reference, profile=profile, seed=seed
         )
-        record = Record(label="policy", policy=buildable(saved, problem))
+        fitted = buildable(saved, problem)
         check_supported(saved, session, policy)
         session.take(problem)
         session.warn(*notes, *_moved(saved, session.description.environment))
         log.info("Building")
         session.expect_fresh_worker()
         limit = build_timeout or math.inf
-        built = session.run(tasks.build, record.policy, session.scratch.path / "built", limit=limit)
+        built = session.run(tasks.build, fitted, session.scratch.path / "built", limit=limit)
         log.info("Checking it against the budget")
-        winner = confirm(session, record, built, limit)
-        return conclude("build", session, problem, winner.record, winner, inputs, saved, source)
+        confirmed = session.confirm(fitted, built, limit)
+        return conclude(
+            "build", session, problem, confirmed.measurement, confirmed, inputs, saved, source
+        )
 
 
 def _moved(policy: Policy, here: Environment) -> list[str]:

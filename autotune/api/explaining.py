@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -19,14 +21,16 @@ from autotune.api.arguments import (
     settings_from,
 )
 from autotune.api.clamps import clamped_constants
+from autotune.backends.trt_constraints import ignored_constraints
 from autotune.budget import Budget, MaxErr
 from autotune.data import Data, Shapes
 from autotune.errors import BackendError, DiskError, some
 from autotune.explanation import Cause, Explanation, Finding
-from autotune.formats import FP16
+from autotune.formats import FP16, FP32
 from autotune.graph.load import ModelSource, load_model
 from autotune.graph.weights import limits
 from autotune.measure import tasks
+from autotune.measure.measurement import Measurement
 from autotune.measure.prepare import prepare
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
@@ -34,11 +38,11 @@ from autotune.policy import Policy
 from autotune.precision.plan import make_plan
 from autotune.search import faults
 from autotune.search.constraints import Constraints
-from autotune.search.cost import Costs
-from autotune.search.error_model import ErrorModel
-from autotune.search.records import Record
-from autotune.search.repair import OutOfBuilds, repair
-from autotune.search.space import CHOICES, Point, Space
+from autotune.search.history import Origin
+from autotune.search.models.prior import Tf32
+from autotune.search.repair import Untested, repair
+from autotune.search.setting import Setting
+from autotune.search.space import Point, Space
 from autotune.sensitivity import probe_tasks
 from autotune.sensitivity.probes import probe_groups
 
@@ -83,26 +87,25 @@ class _Explainer:
         self.layers = problem.layers
         alone = [[layer.node.name] for layer in self.layers.active]
         self.found, _ = probe_groups(session, problem, alone, lambda: False)
-        backend, can = session.description.environment.backend, session.description.capabilities
-        self.space = Space(self.layers, alone, Constraints({}), backend, policy.options, can)
-        self.errors = ErrorModel(self.space, Costs(self.space, self.found), self.found, problem)
+        can = session.description.capabilities
+        self.space = Space(self.layers, alone, Constraints({}), can, policy.options)
+        self.setting = Setting(problem, self.space, self.found)
         self.point = self.space.point(policy)
         self.precisions = make_plan(self.layers, policy).precisions
-        self.builds = 0
-        self.ranges: dict[str, float] = {}
-        if self.found.probed:
-            self.ranges = session.run(probe_tasks.watch, 0)[1]
         limit = np.array([check.limit or 1.0 for check in problem.checks])
         counted = np.array([not check.exact for check in problem.checks])
         self.weights = (counted if counted.any() else 1) / limit**2
 
     def explain(self, plain_fp16: bool) -> Explanation:
         log.info("Building the policy")
-        record, measured = self._measure(self.policy)
-        if self.session.measures and not self.policy.options.tf32:
-            self._check_tf32(record)
-        first = self._wrong_fusions(record) + self._ties(record)
-        rounding, clamped = self._rounding(), self._clamped()
+        measured = self._measure(self.policy)
+        found = measured.measurement
+        may_ignore = self.session.measures and not self.policy.options.tf32
+        tf32 = faults.detect_tf32(self.setting, found if may_ignore else None)
+        if tf32 is Tf32.ALWAYS:
+            self.session.warn("the error is that of TF32, although the policy turns TF32 off")
+        first = self._wrong_fusions(found, tf32) + self._ties(found)
+        rounding, clamped = self._rounding(tf32), self._clamped()
         fatal = [finding for finding in rounding if finding.share is None]
         rest = [finding for finding in rounding if finding.share is not None]
         ranked = first + fatal + (clamped + rest if plain_fp16 else rest + clamped)
@@ -111,32 +114,25 @@ class _Explainer:
             if kernel := kernels.get(finding.layer):
                 update = {"kernel": kernel.name, "kernel_types": tuple(dict.fromkeys(kernel.types))}
                 ranked[index] = finding.model_copy(update=update)
-        self.session.warn(*(w for w in measured.built.warnings if w.startswith("TensorRT ignored")))
-        if record.unstable:
-            self.session.warn(f"the engine is unstable: {record.unstable}")
+        self.session.warn(*ignored_constraints(measured.built.recipe, measured.kernels))
+        if found.unstable:
+            self.session.warn(f"the engine is unstable: {found.unstable}")
         return Explanation(
             model=self.problem.name,
             measured=self.session.measures,
             environment=self.session.description.environment,
             data=self.problem.data,
-            errors=record.errors,
+            errors=found.errors,
             exact=tuple(check.label for check in self.problem.checks if check.exact),
             noise_floor=self.found.noise_floor,
             layers=tuple(ranked),
             warnings=tuple(self.session.warnings),
         )
 
-    def _measure(self, policy: Policy) -> tuple[Record, tasks.Measured]:
-        measured = self.session.run(tasks.measure, policy, self.session.scratch.path / "built")
-        return Record(label="policy", policy=policy).with_findings(measured.findings), measured
-
-    def _check_tf32(self, record: Record) -> None:
-        """Some runtimes use TF32 whatever they are told. The size of the error gives it away."""
-        off, on = (self.errors.prior_rms(self.point, tf32) for tf32 in (False, True))
-        found = np.array([record.rms[check.label] or 0.0 for check in self.problem.checks])
-        if ((on > 10 * off) & (found > np.sqrt(on * off)) & (found < 4 * on)).any():
-            self.errors.tf32_means = {False: True, True: True}
-            self.session.warn("the error is that of TF32, although the policy turns TF32 off")
+    def _measure(self, policy: Policy) -> tasks.Measured:
+        folder = self.session.scratch.path / "built"
+        measured: tasks.Measured = self.session.run(tasks.measure, policy, folder)
+        return measured
 
     def _finding(
         self, layer: str, cause: Cause, detail: str, share: float | None = None
@@ -152,13 +148,11 @@ class _Explainer:
             share=share,
         )
 
-    def _rounding(self) -> list[Finding]:
+    def _rounding(self, rounds: Tf32) -> list[Finding]:
         """Layers that leave the range come first, in graph order, since the first is the cause."""
-        parts = self.errors.prior_parts(
-            self.point, self.errors.tf32_means[self.policy.options.tf32]
-        )
-        fatal = ~np.asarray(np.isfinite(parts).all(axis=(1, 2)))
-        variances = np.where(np.isfinite(parts), parts, 0).sum(axis=1) @ self.weights
+        by_group = self.setting.prior.by_group(self.point, rounds.applies(self.policy.options.tf32))
+        fatal = ~np.asarray(np.isfinite(by_group).all(axis=1))
+        variances = np.where(np.isfinite(by_group), by_group, 0) @ self.weights
         folds = self._folds()
         total = variances[~fatal].sum() + sum(folds.values()) or 1.0
         findings = [
@@ -171,7 +165,7 @@ class _Explainer:
         for g, (probe, choice) in enumerate(
             zip(self.found.groups, self.point.choices, strict=True)
         ):
-            name, precision = probe.layers[0], CHOICES[choice]
+            name, precision = probe.layers[0], self.space.formats[choice].name
             if fatal[g] and "overflow" in probe.out_of_range.values():
                 size = self._largest(name)
                 reach = f"reach {size:.3g}, past" if size > limits(FP16)[1] else "pass"
@@ -180,7 +174,7 @@ class _Explainer:
             elif fatal[g]:
                 out_of_range.append(self._finding(name, "underflow", "a value vanishes in fp16"))
             elif variances[g] > 0 and self.found.probed:
-                tf32 = precision == "fp32" or precision.startswith("compensated")
+                tf32 = self.space.formats[choice].result == FP32
                 detail = "its operands are cut to 11 bits" if tf32 else self._steps(name, precision)
                 cause: Cause = "TF32" if tf32 else "rounding"
                 findings.append(self._finding(name, cause, detail, variances[g] / total))
@@ -190,7 +184,8 @@ class _Explainer:
         layer = self.layers.by_name[name]
         tensors = (*layer.float_inputs, *layer.float_outputs)
         return max(
-            (self.ranges.get(t, 0.0) for t in tensors if t not in self.layers.masked), default=0
+            (self.found.ranges.get(t, 0.0) for t in tensors if t not in self.layers.masked),
+            default=0,
         )
 
     def _steps(self, name: str, precision: str) -> str:
@@ -228,32 +223,33 @@ class _Explainer:
             findings.append(self._finding(first, cause, detail))
         return findings
 
-    def _ties(self, record: Record) -> list[Finding]:
-        if not record.ties and not record.tie_gap:
+    def _ties(self, found: Measurement) -> list[Finding]:
+        if not found.ties and not found.tie_gap:
             return []
-        detail = f"{record.ties} picks differ where the reference's scores tie"
-        if record.tie_gap:
-            detail = f"picks differ where the reference's scores are within {record.tie_gap:.2g}"
+        detail = f"{found.ties} picks differ where the reference's scores tie"
+        if found.tie_gap:
+            detail = f"picks differ where the reference's scores are within {found.tie_gap:.2g}"
         picks = {selection.picks for selection in self.problem.selections}
         nodes = [node for node in self.layers.model.nodes() if not picks.isdisjoint(node.output)]
         return [self._finding(node.name, "tie", detail) for node in nodes]
 
-    def _wrong_fusions(self, record: Record) -> list[Finding]:
-        if not self.session.measures or not faults.is_wrong(self.errors, self.point, record):
+    def _wrong_fusions(self, found: Measurement, tf32: Tf32) -> list[Finding]:
+        is_miscompiled = partial(faults.is_miscompiled, self.setting, tf32)
+        if not self.session.measures or not is_miscompiled(self.point, found):
             return []
         log.info("The error is far above what rounding explains; bisecting")
+        builds = itertools.count(1)
 
-        def cured(_: str, point: Point) -> bool:
-            self.builds += 1
-            if self.builds > _MOST_BUILDS:
-                raise OutOfBuilds
+        def cured(_: Origin, point: Point) -> bool:
+            if next(builds) > _MOST_BUILDS:
+                raise Untested
             try:
-                found = self._measure(self.space.policy(point))[0]
+                other = self._measure(self.space.policy(point)).measurement
             except DiskError:
                 raise
             except BackendError:
                 return False
-            return found.sound and not faults.is_wrong(self.errors, point, found)
+            return other.sound and not is_miscompiled(point, other)
 
         cure = repair(self.space, self.point, cured)
         if cure is None:

@@ -14,8 +14,8 @@ from autotune.errors import BackendError
 from autotune.files import sha256_of
 from autotune.folder import RESULTS, publish
 from autotune.policy import Policy, policy_text
-from autotune.report import wording
 from autotune.report.html import render
+from autotune.report.verdict import worded
 from autotune.summary import Summary
 from autotune.workers.scratch import Scratch
 
@@ -113,10 +113,8 @@ class Result:
 
     def _finish_with(self, command: str) -> None:
         """Replace the outline of a command in a simulated verdict with the exact one."""
-        sentences, outline = wording.split_verdict(self._summary)
-        if outline:
-            verdict = f"{sentences} {wording.FINISH}{command}"
-            self._summary = self._summary.model_copy(update={"verdict": verdict})
+        if self._summary.next_command:
+            self._summary = worded(self._summary.model_copy(update={"next_command": command}))
 
     def _write(self, policy: bytes | None, staging: Path) -> None:
         engine = self._summary.engine

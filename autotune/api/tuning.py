@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.api.account import account
+from autotune.api.account import account, cautions
 from autotune.api.arguments import (
     PathLike,
     PolicySource,
@@ -21,20 +21,20 @@ from autotune.api.arguments import (
     settings_from,
 )
 from autotune.api.result import Result
-from autotune.api.verdict import conclude
-from autotune.budget import MaxErr, Metric
+from autotune.api.summarising import conclude
+from autotune.budget import MaxErr
 from autotune.data import Data, Shapes
 from autotune.errors import BackendError, InputError, some
 from autotune.graph.load import ModelSource, load_model
 from autotune.measure.prepare import prepare
 from autotune.measure.session import Session
+from autotune.metrics import MetricSource
 from autotune.search.constraints import Pins, parse_constraints
-from autotune.search.finals import Finals
 from autotune.search.identity import study_identity
-from autotune.search.records import Record
+from autotune.search.loop import Search
+from autotune.search.start import make_setting
 from autotune.search.storage import is_url
 from autotune.search.study import Study
-from autotune.search.tuner import Effort, Tuner
 
 
 def tune(
@@ -43,7 +43,7 @@ def tune(
     *,
     data: Data | None = None,
     reference: Data | None = None,
-    metric: Metric | None = None,
+    metric: MetricSource | None = None,
     tie_tol: float | None = None,
     margin: float | None = None,
     shapes: Shapes | None = None,
@@ -118,42 +118,13 @@ def tune(
             closing(Study(storage, study, identity, problem.checks, limits)) as kept,
         ):
             session.warn(*kept.notes)
-            effort = Effort(trials, seed, margin, build_timeout, start)
-            tuner = Tuner(session, problem, kept, constraints, effort)
-            tuner.begin()
-            return _finish(Finals(tuner), inputs)
-
-
-def _finish(finals: Finals, inputs: list[Path]) -> Result:
-    tuner, session = finals.tuner, finals.session
-    problem, beliefs = tuner.problem, tuner.beliefs
-    winner = finals.run()
-    if winner is None:
-        record, winner = finals.closest()
-        details = account(finals, record)
-        return conclude("tune", session, problem, record, winner, inputs, may_pass=False, **details)
-    _warn_of_a_thin_margin(tuner, winner.record)
-    for label, floor in beliefs.sensitivity.noise_floor.items():
-        if next(check.limit for check in problem.checks if check.label == label) < floor:
-            session.warn(
-                f"the budget on {label} is tighter than fp32's own rounding noise for this model "
-                f"(noise floor about {floor:.2g}), so another build may well miss it"
+            setting = make_setting(session, problem, kept, constraints, margin, start)
+            search = Search(
+                session, setting, kept, trials=trials, seed=seed, build_timeout=build_timeout
             )
-    details = account(finals, winner.record)
-    return conclude("tune", session, problem, winner.record, winner, inputs, **details)
-
-
-def _warn_of_a_thin_margin(tuner: Tuner, confirmed: Record) -> None:
-    margin, checks = tuner.beliefs.margin, tuner.problem.checks
-    trial = tuner.trials.record_of(confirmed.policy) or confirmed
-    used = confirmed.used(checks)
-    if margin.is_thin_for_its_tail(trial):
-        tuner.session.warn(
-            f"the winner uses {used:.0%} of the budget, and this model's largest error rests on a "
-            "few values, so other inputs may well exceed it; a steadier --metric or a larger "
-            "--margin makes that less likely"
-        )
-    elif used > 0.9 or not margin.is_met(trial):
-        tuner.session.warn(
-            f"the winner uses {used:.0%} of the budget, which leaves little for other data"
-        )
+            outcome = search.run()
+            session.warn(*cautions(outcome) if outcome.met else ())
+            details = {**account(outcome), "trial_limit": trials, "may_pass": outcome.met}
+            return conclude(
+                "tune", session, problem, outcome.trial, outcome.confirmed, inputs, **details
+            )

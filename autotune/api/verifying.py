@@ -13,8 +13,8 @@ import numpy as np
 
 from autotune.api.arguments import PathLike, profile_from, settings_from
 from autotune.api.loading import foreign_engine, read_results, read_summary
+from autotune.api.summarising import note_confirmation, summarise
 from autotune.api.truth import Interface, Truth
-from autotune.api.verdict import note_confirmation, summarise
 from autotune.backends.base import Built
 from autotune.backends.machine import has_gpu
 from autotune.budget import Budget
@@ -26,11 +26,10 @@ from autotune.graph.load import ENGINE_SIGNATURES, load_model
 from autotune.graph.model import Model
 from autotune.measure import tasks
 from autotune.measure.examine import Examination
+from autotune.measure.measurement import Measurement
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy
-from autotune.search.finals import confirm
-from autotune.search.records import Record
 from autotune.summary import Binding, Environment, Summary
 from autotune.tensors import Tensors, TensorSpec
 
@@ -87,12 +86,17 @@ def verify_engine(
         if golden is not None:
             _write_golden(golden, problem, bindings)
         session.take(problem)
-        record = Record(label="given", policy=Policy(default="fp32", options=options))
-        winner = confirm(session, record, built, math.inf)
-        note_confirmation(session, winner)
+        checked = session.confirm(Policy(default="fp32", options=options), built, math.inf)
+        note_confirmation(session, checked)
         seconds, warnings = round(session.seconds, 1), tuple(session.warnings)
         return summarise(
-            "verify", problem, here, winner.record, winner, seconds=seconds, warnings=warnings
+            "verify",
+            problem,
+            here,
+            checked.measurement,
+            checked,
+            seconds=seconds,
+            warnings=warnings,
         )
 
 
@@ -120,11 +124,9 @@ def verify_outputs(outputs: str, truth: Truth, golden: Path | None = None) -> Su
     examination = Examination(problem)
     for index, each in zip(given, found, strict=True):
         examination.add(index, each)
-    record = Record(label="given", policy=Policy(default="fp32")).with_findings(
-        examination.findings()
-    )
+    judged = Measurement(policy=Policy(default="fp32")).with_findings(examination.findings())
     elsewhere = Environment(backend="outputs", runtime="outputs made elsewhere", version="")
-    return summarise("verify", problem, elsewhere, record, None)
+    return summarise("verify", problem, elsewhere, judged, None)
 
 
 def save_golden(folder: Path, truth: Truth) -> None:

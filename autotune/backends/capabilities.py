@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,20 @@ from autotune.summary import Environment
 
 AMPERE = (8, 0)
 """The first compute capability with bf16 and TF32."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How a runtime tends to behave. The search starts from these, and learns the rest."""
+
+    timed: bool = True
+    """False in simulation, where the cost model stands in for latency."""
+    fuses: bool = True
+    """Whether pointwise layers and Casts merge into their neighbours' kernels."""
+    fp16_sum_length: float = math.inf
+    """The length at which an fp16 product's sum adds as much error as rounding its result does."""
+    tf32_gates_fp16: bool = False
+    """Whether turning TF32 off also bars some fp16 kernels."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,7 @@ class Capabilities:
     builds_use_gpu: bool = False
     fallback_kernels: bool = False
     """Whether an engine with dynamic shapes may also run unspecialised kernels."""
+    traits: Traits = Traits()
     caveats: tuple[str, ...] = ()
 
     def is_weak(self, options: Options) -> bool:

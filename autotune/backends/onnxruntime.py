@@ -13,7 +13,7 @@ import onnxruntime
 from onnx import helper
 
 from autotune.backends.base import Backend, Runner, Settings
-from autotune.backends.capabilities import AMPERE, Capabilities, compute_capability, for_gpu
+from autotune.backends.capabilities import AMPERE, Capabilities, Traits, compute_capability, for_gpu
 from autotune.backends.cuda import Device, Stream
 from autotune.backends.ort_session import SessionRunner, runtime_errors
 from autotune.errors import BackendError, some
@@ -66,6 +66,7 @@ class OnnxRuntime(Backend):
             offered=for_gpu(("fp16", "bf16", "fp32", *(_FORMS if gpu >= AMPERE else ())), gpu),
             tf32=gpu >= AMPERE,
             alternatives=({"layout": "nhwc"}, {"fusions": "basic"}),
+            traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True),
         )
 
     def load(

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnxruntime
 
 from autotune.backends.base import Backend, Runner
-from autotune.backends.capabilities import Capabilities
+from autotune.backends.capabilities import Capabilities, Traits
 from autotune.backends.ort_session import SessionRunner, runtime_errors
 from autotune.graph.cpu import cpu_session
 from autotune.graph.load import load_model
@@ -24,7 +24,7 @@ class Simulate(Backend):
         return Environment(backend="simulate", runtime="ONNX Runtime", version=version)
 
     def capabilities(self) -> Capabilities:
-        return Capabilities()
+        return Capabilities(traits=Traits(timed=False))
 
     def load(
         self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False

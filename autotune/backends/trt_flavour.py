@@ -16,7 +16,7 @@ import numpy as np
 from filelock import FileLock
 
 from autotune.backends.base import Kernel
-from autotune.backends.capabilities import AMPERE, Capabilities, for_gpu
+from autotune.backends.capabilities import AMPERE, Capabilities, Traits, for_gpu
 from autotune.errors import BackendError, one_line
 from autotune.files import write_whole
 from autotune.formats import FORMATS
@@ -68,9 +68,9 @@ def capabilities(trt: Any, config: Any, gpu: tuple[int, ...]) -> Capabilities:
     }
     alternatives: list[dict[str, Any]] = [{"optimization_level": 5}] * has["optimization_level"]
     alternatives += [{"build_route": "-match_ragged_mha=off"}] * ("match_ragged_mha" in routes)
-    offered: tuple[Precision, ...] = ("fp16", "bf16", "fp32", "fp16_acc32", "compensated_acc32")
+    offered: tuple[Precision, ...] = ("fp16", "bf16", "fp32", "fp16_acc32")
     if gpu >= AMPERE:
-        offered += ("compensated_fp16",)
+        offered += ("compensated", "compensated_fp16")
     return Capabilities(
         formats=("fp16", "fp32") if old else for_gpu(tuple(FORMATS), gpu),
         offered=("fp16", "fp32") if old else for_gpu(offered, gpu),
@@ -82,6 +82,7 @@ def capabilities(trt: Any, config: Any, gpu: tuple[int, ...]) -> Capabilities:
         int64=not old,
         builds_use_gpu=not is_rtx(trt),
         fallback_kernels=is_rtx(trt),
+        traits=Traits(fp16_sum_length=100),
         caveats=(f"strong typing is incomplete in TensorRT {trt.__version__}; 10.12 completes it",)
         * ((10, 0) <= version_of(trt) < (10, 12)),
     )

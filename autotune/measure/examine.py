@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from autotune.backends.base import Runner
-from autotune.compare import Readings, difference, over_samples, scale_of, worst
+from autotune.compare import Readings, over_samples, worst
 from autotune.measure.problem import Problem
+from autotune.metrics import difference, scale_of
 from autotune.tensors import Tensors, is_float, shapes_of
 
 _ALTERNATING = 4

@@ -19,19 +19,22 @@ import psutil
 
 from autotune import backends
 from autotune.backends import machine
-from autotune.backends.base import Settings
+from autotune.backends.base import Built, Settings
 from autotune.data.convert import convert
 from autotune.errors import InputError, one_line
 from autotune.formats import FORMATS
 from autotune.measure import tasks
 from autotune.measure.context import Context
 from autotune.measure.problem import Problem
+from autotune.policy import Policy
 from autotune.workers import wire
 from autotune.workers.pool import Pool, Task
 from autotune.workers.scratch import Scratch, scratch_failure
 
 log = logging.getLogger(__name__)
 
+_REPEAT_SECONDS = 60.0
+_SHORTEST_REPEAT_SECONDS = 2.0
 _MOST_JOBS = 6
 _WEIGHT_COPIES = 6  # that a worker holds while it rewrites, parses and builds
 
@@ -88,7 +91,7 @@ class Session:
 
     @property
     def measures(self) -> bool:
-        return self.description.environment.backend != "simulate"
+        return self.description.capabilities.traits.timed
 
     @property
     def seconds(self) -> float:
@@ -127,6 +130,17 @@ class Session:
         task = Task(function, arguments, limit)
         self.pool.run([task])
         return task.result()
+
+    def confirm(
+        self, policy: Policy, built: Built, limit: float, runs: int = tasks.CONFIRM_RUNS
+    ) -> tasks.Confirmed:
+        """Check the very file in a fresh process, on every sample. The caller judges the result."""
+        self.fresh_worker()
+        seconds = min(_REPEAT_SECONDS, max(self.seconds_left / 2, _SHORTEST_REPEAT_SECONDS))
+        found: tasks.Confirmed = self.run(
+            tasks.confirm, policy, built, runs, seconds, limit=limit + seconds
+        )
+        return found
 
     def fresh_worker(self) -> None:
         self.pool.close(keep_unused=True)

@@ -8,7 +8,6 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from autotune.backends.base import Built, Kernel, Runner
@@ -17,6 +16,7 @@ from autotune.backends.trt_constraints import ignored_constraints
 from autotune.files import sha256_of
 from autotune.measure.context import Context
 from autotune.measure.examine import Examination, Findings
+from autotune.measure.measurement import Measurement, Timing
 from autotune.policy import Policy, ShapeRange
 from autotune.precision.rewrite import rewrite
 from autotune.summary import Binding, Environment
@@ -43,31 +43,18 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Timing:
-    median: float
-    spread: float
-
-    @classmethod
-    def of(cls, times: Sequence[float]) -> Timing | None:
-        if not times:
-            return None
-        low, high = np.percentile(times, [25, 75])
-        return cls(statistics.median(times), float(high - low))
-
-
-@dataclass(frozen=True)
 class Measured:
+    measurement: Measurement
     built: Built
-    findings: Findings
-    timing: Timing | None
     kernels: list[Kernel]
     """Their `nodes` are layers of the original model."""
 
 
 @dataclass(frozen=True)
 class Confirmed:
-    findings: Findings
-    timing: Timing | None
+    measurement: Measurement
+    built: Built
+    runs: dict[str, int]
     bindings: tuple[Binding, ...]
     sha256: str
     warnings: tuple[str, ...]
@@ -110,18 +97,18 @@ def measure(context: Context, policy: Policy, folder: Path) -> Measured:
             times = sorted(_quiet_times(runner, problem.samples[0]))
             timing = Timing.of(times if _is_quiet(times) else times[: len(times) // 2])
             kernels = runner.kernels(problem.samples[0])
-    built = replace(built, warnings=(*built.warnings, *ignored_constraints(built.recipe, kernels)))
-    return Measured(built, examination.findings(), timing, [_by_layer(k, built) for k in kernels])
+    found = Measurement(policy=policy).with_findings(examination.findings()).with_timing(timing)
+    return Measured(found, built, [_by_layer(kernel, built) for kernel in kernels])
 
 
-def screen(
+def validate(
     context: Context, policy: Policy, folder: Path, built: Built | None
 ) -> tuple[Built, Findings]:
-    """One run on each of the samples that are kept from the search."""
+    """One run on every sample, those that are held out of the search included."""
     built = built or build(context, policy, folder)
-    problem, examination = context.problem, Examination(context.problem)
+    examination = Examination(context.problem)
     with context.backend.load(built.engine, built.options) as runner, context.gpu(alone=False):
-        examination.run_each(runner, range(len(problem.searched), len(problem.samples)))
+        examination.run_each(runner, range(len(context.problem.samples)))
     return built, examination.findings()
 
 
@@ -145,7 +132,7 @@ def time_in_turn(context: Context, engines: Sequence[Built]) -> list[Timing | No
     return [Timing.of([time for times in found for time in times]) for found in kept]
 
 
-def confirm(context: Context, built: Built, runs: int, seconds: float) -> Confirmed:
+def confirm(context: Context, policy: Policy, built: Built, runs: int, seconds: float) -> Confirmed:
     """Load the very file as a user would, with no cache, and check every sample."""
     problem, backend = context.problem, context.backend
     sha256 = sha256_of(built.engine)
@@ -166,8 +153,10 @@ def confirm(context: Context, built: Built, runs: int, seconds: float) -> Confir
             context.gpu(alone=False),
         ):
             examination.run_each(unspecialised, everything)
-    warnings = *runner.warnings, *ignored_constraints(built.recipe, kernels)
-    return Confirmed(examination.findings(), timing, runner.bindings, sha256, warnings)
+    warnings = *built.warnings, *runner.warnings, *ignored_constraints(built.recipe, kernels)
+    findings = examination.findings()
+    found = Measurement(policy=policy).with_findings(findings).with_timing(timing)
+    return Confirmed(found, built, findings.runs, runner.bindings, sha256, warnings)
 
 
 def interface(context: Context, built: Built) -> tuple[tuple[Binding, ...], dict[str, ShapeRange]]:
@@ -200,4 +189,4 @@ def _by_layer(kernel: Kernel, built: Built) -> Kernel:
         for node in kernel.nodes
         if node not in built.origins or node.rpartition("/")[2].startswith("correction")
     ]
-    return Kernel(kernel.name, tuple(dict.fromkeys(layers)), kernel.types, kernel.ms)
+    return replace(kernel, nodes=tuple(dict.fromkeys(layers)))

@@ -15,11 +15,12 @@ from functools import cached_property
 import numpy as np
 
 from autotune.budget import Budget, Check
-from autotune.compare import difference, scale_of, select
+from autotune.compare import select
 from autotune.graph.cpu import CpuModel
 from autotune.graph.model import Model
 from autotune.graph.selections import Selection, after_picks
 from autotune.measure.assignment import assign, repeats
+from autotune.metrics import difference, scale_of
 from autotune.tensors import Array, Shape, Tensors
 
 _NEAR_RANKS = 12  # searched even where they do not tie, to suggest a tolerance
@@ -146,11 +147,11 @@ class Ties:
             for check in self._checks
             if check.output in selection.carriers and not check.exact
         ]
-        absolute = self._budget.by_largest
+        absolute = self._budget.metric.by_largest
         return max(2 * min(limits, default=0.0) * absolute, self._budget.tie_tol or 0.0)
 
     def _absolute(self, check: Check, expected: Tensors) -> float:
-        if self._budget.metric != "rel":
+        if not self._budget.metric.relative:
             return check.limit
         return check.limit * scale_of(select(check, expected[check.output]))
 

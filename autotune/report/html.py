@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from autotune.report import wording
+from autotune.report import verdict, wording
 from autotune.report.chart import front_svg
 from autotune.report.commands import command_or_obstacle, onnxruntime_snippet
 from autotune.report.comparison import compare
@@ -36,6 +36,7 @@ def render(summary: Summary) -> str:
     return templates.get_template("report.html").render(
         summary=summary,
         wording=wording,
+        verdict=verdict,
         result=wording.outcome(summary),
         comparison=compare(summary),
         chart=Markup(front_svg(summary)) if summary.history else None,

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from autotune.report import wording
+from autotune.report import verdict, wording
 from autotune.report.comparison import Comparison, Row, compare
 from autotune.report.page import Page
 from autotune.summary import Layer, Summary
@@ -26,8 +26,7 @@ _OVER = "!"
 def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> None:
     """Print the verdict, its evidence and the files written."""
     page = Page(console)
-    sentences, command = wording.split_verdict(summary)
-    page.say(sentences, "bold green" if summary.met else "bold red")
+    page.say(verdict.sentences(summary), "bold green" if summary.met else "bold red")
     if comparison := compare(summary):
         _print_comparison(page, summary, comparison)
     page.gap()
@@ -49,9 +48,9 @@ def print_summary(summary: Summary, files: Sequence[Path], console: Console) -> 
         page.say("Wrote", "bold")
         for path in files:
             page.verbatim(f"  {path}")
-    if command:
+    if command := summary.next_command:
         page.gap()
-        page.say(wording.FINISH)
+        page.say(verdict.FINISH)
         page.verbatim(f"  {command}")
     if not summary.measured:
         page.gap()

@@ -18,7 +18,6 @@ RANDOM_DATA = (
 )
 SIMULATED = "This was simulated on the CPU: nothing was measured on a GPU."
 WEAKLY_TYPED = "This engine is weakly typed, so model.onnx alone does not fix its precisions"
-FINISH = "To finish on a GPU, run: "
 
 _UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 
@@ -88,12 +87,6 @@ def percent(share: float) -> str:
 
 def is_over(error: float | None, limit: float | None) -> bool:
     return error is None or (limit is not None and not error <= limit)
-
-
-def split_verdict(summary: Summary) -> tuple[str, str]:
-    """The sentences, and the command that a simulated verdict ends with, if any."""
-    sentences, _, command = summary.verdict.partition(FINISH)
-    return sentences.rstrip(), command
 
 
 def outcome(summary: Summary) -> Candidate | None:

@@ -1,1 +1,1 @@
-"""Probes, proposals, the study, worker processes and confirmation."""
+"""The search for the fastest policy within a budget. docs/architecture.md has the data flow."""

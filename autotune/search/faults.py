@@ -3,163 +3,106 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Sequence
+from enum import Enum
 
 import numpy as np
 
-from autotune.search.error_model import ErrorModel
-from autotune.search.records import Record
-from autotune.search.space import CHOICES, NEEDS_TF32, PLAIN, Point, Space
-from autotune.tensors import Array
+from autotune.measure.measurement import Measurement
+from autotune.search.models.prior import Tf32
+from autotune.search.setting import Observed, Setting
+from autotune.search.space import Point, Space
 
-_FAR_ABOVE = 16.0  # times the simulated RMS
+_FAR_ABOVE = 16.0  # times the RMS error that rounding explains
 _FAR_ABOVE_FP32 = 100.0  # fp32's own noise is known only roughly
-_OFTEN = 0.25
+_DISTINCT = 10.0  # the ratio at which TF32's error can be told from fp32's
 
-UNSTABLE = "gives different answers from run to run"
 
-Trial = tuple[Point, Record]
+class Fault(Enum):
+    UNBUILDABLE = "cannot be built"
+    MISCOMPILED = "is miscompiled"
+    UNSTABLE = "gives different answers from run to run"
+
+
 Use = tuple[str, int]
-"""An operator and a choice."""
-Dropped = dict[Use, str | None]
-"""The reason for each use; None where it is only suspected, and so avoided."""
+"""A product's operator, and its choice."""
 
 
-@dataclass(frozen=True)
-class _Seen:
-    point: Point
-    record: Record
-    uses: Counter[Use]
-    good: bool
-
-    def distance(self, other: _Seen) -> tuple[bool, int, bool]:
-        """Of two that are equally near, the good one counts as nearer."""
-        differing = int(np.count_nonzero(np.array(self.point.choices) != other.point.choices))
-        return self.point.barriers != other.point.barriers, differing, not other.good
-
-
-def tf32_meaning(errors: ErrorModel, trials: Sequence[Trial]) -> dict[bool, bool]:
-    """For each value of the option, whether products really drop to TF32.
-
-    Some runtimes ignore the option, and older GPUs have no TF32.
-    """
-    whole = {r.label: (p, r) for p, r in trials if r.failure is None and r.label.startswith("fp32")}
-    if len(whole) == 2 and errors.probed:
-        point = whole["fp32"][0]
-        coarse, fine = (errors.prior_rms(point, tf32) for tf32 in (True, False))
-        checks = errors.problem.checks
-        on, off = np.array([whole[label][1].rms_errors(checks) for label in ("fp32+tf32", "fp32")])
-        telling = errors.smooth & (coarse > 10 * fine) & (np.maximum(on, off) < _FAR_ABOVE * coarse)
-        between = np.sqrt(coarse * fine)[telling]
-        if telling.any() and (off[telling] > np.maximum(between, on[telling] / 3)).all():
-            return {False: True, True: True}
-        if telling.any() and (on[telling] < between).all():
-            return {False: False, True: False}
-    return {False: False, True: True}
+def detect_tf32(setting: Setting, off: Measurement | None, on: Measurement | None = None) -> Tf32:
+    """From the error of one policy with the option `off`, and if it is known, with it `on`."""
+    if not setting.space.capabilities.tf32:
+        return Tf32.NEVER
+    if off is None or not setting.prior.probed:
+        return Tf32.AS_ASKED
+    point, checks = setting.space.point(off.policy), setting.problem.checks
+    coarse, fine = (setting.prior.rms(point, tf32) for tf32 in (True, False))
+    rms_off, rms_on = (np.array(each.rms_errors(checks)) for each in (off, on or off))
+    plausible = np.maximum(rms_on, rms_off) < _FAR_ABOVE * coarse
+    telling = setting.problem.smooth & (coarse > _DISTINCT * fine) & plausible
+    between = np.sqrt(coarse * fine)
+    if telling.any() and (rms_off > np.maximum(between, rms_on / 3))[telling].all():
+        return Tf32.ALWAYS
+    if telling.any() and on is not None and (rms_on < between)[telling].all():
+        return Tf32.NEVER
+    return Tf32.AS_ASKED
 
 
-def is_wrong(errors: ErrorModel, point: Point, record: Record) -> bool:
+def is_miscompiled(setting: Setting, tf32: Tf32, point: Point, found: Measurement) -> bool:
     """It missed the budget with an error far above what rounding explains."""
-    checks = errors.problem.checks
-    if not record.sound or record.used(checks) <= 1:
+    prior, checks = setting.prior, setting.problem.checks
+    if not found.sound or found.used(checks) <= 1:
         return False
-    expected = errors.prior_rms(point, errors.tf32_means[point.options.tf32])
-    found = np.array(record.rms_errors(errors.problem.checks))
-    if not errors.probed:
-        return bool(np.isinf(found).any())
-    floor = errors.prior_rms(errors.space.whole("fp32", "fp32"), False)
+    rms = np.array(found.rms_errors(checks))
+    if not prior.probed:
+        return bool(np.isinf(rms).any())
+    expected = prior.rms(point, tf32.applies(point.options.tf32))
+    floor = prior.rms(setting.space.uniform("fp32", "fp32"), False)
     bound = np.maximum(_FAR_ABOVE * expected, _FAR_ABOVE_FP32 * np.minimum(floor, expected))
-    missed = np.array(record.shares(checks)) > 1
-    return bool(np.isfinite(expected).all() and (errors.smooth & missed & (found > bound)).any())
+    missed = np.array(found.shares(checks)) > 1
+    return bool(
+        np.isfinite(expected).all() and (setting.problem.smooth & missed & (rms > bound)).any()
+    )
 
 
-def dropped_choices(errors: ErrorModel, trials: Sequence[Trial]) -> Dropped:
-    """Each operator and choice that proved unsafe on this runtime, with the reason.
+def uses(space: Space, point: Point) -> Counter[Use]:
+    pairs = zip(space.groups, point.choices, space.is_product, strict=True)
+    return Counter((group.operator, choice) for group, choice, is_product in pairs if is_product)
 
-    Many faults lie in one mix of choices that are each sound, and then nothing is dropped.
+
+def faulty_uses(space: Space, trials: Sequence[Observed]) -> dict[Use, Fault]:
+    """What proved unsafe wherever it is used.
+
+    Many faults lie in one mix of choices that are each sound, and then nothing is listed.
     """
-    seen = [
-        _Seen(p, r, _uses(errors.space, p), r.sound and not is_wrong(errors, p, r))
-        for p, r in trials
-    ]
-    proven = {use for each in seen if each.good for use in each.uses}
-    dropped: Dropped = {}
-    for faulty in sorted(
-        (s for s in seen if not s.good), key=lambda s: len(s.uses.keys() - proven)
-    ):
-        uses = [use for use, _ in faulty.uses.most_common()]
-        if any(dropped.get(use) for use in uses):
+    used = {each: uses(space, each.point) for each in trials}
+    proven = {use for each in trials if each.good for use in used[each]}
+    found: dict[Use, Fault] = {}
+    bad = (each for each in trials if not each.good)
+    for each in sorted(bad, key=lambda each: len(used[each].keys() - proven)):
+        suspects = [use for use, _ in used[each].most_common()]
+        if not found.keys().isdisjoint(suspects):
             continue
-        if faulty.record.unstable:
-            uses.sort(key=lambda use: (use in proven, CHOICES[use[1]] == "fp16"))
-            verdict = next(filter(None, (_instability(use, seen) for use in uses)), {})
-            dropped.update({use: why for use, why in verdict.items() if not dropped.get(use)})
+        if each.trial.unstable:
+            suspects.sort(key=lambda use: (use in proven, use[1] == space.index["fp16"]))
+            unstable = [use for use in suspects if _always_unstable(use, used)]
+            found.update(dict.fromkeys(unstable[:1], Fault.UNSTABLE))
             continue
-        for use in [u for u in uses if u not in proven and CHOICES[u[1]] not in PLAIN][:1]:
-            others = [each for each in seen if use not in each.uses]
-            nearest = min(others, key=faulty.distance, default=faulty)
-            if nearest.good:
-                dropped[use] = "cannot be built" if faulty.record.failure else "is miscompiled"
-    return dropped
+        composite = [u for u in suspects if u not in proven and space.formats[u[1]].products]
+        others = [other for other in trials if composite and composite[0] not in used[other]]
+        if others and min(others, key=lambda other: _distance(space, each, other)).good:
+            found[composite[0]] = Fault.UNBUILDABLE if each.trial.failure else Fault.MISCOMPILED
+    return found
 
 
-def _instability(use: Use, seen: Sequence[_Seen]) -> Dropped:
+def _always_unstable(use: Use, used: dict[Observed, Counter[Use]]) -> bool:
     """The engines that use a choice most decide, since in a few layers its fault may be rare."""
-    judged = [each for each in seen if each.good or each.record.unstable]
-    most = max(each.uses[use] for each in judged)
-    verdicts = [each.good for each in judged if each.uses[use] == most]
-    if 2 * sum(verdicts) >= len(verdicts):
-        return {}
-    operator, choice = use
-    relatives: Dropped = {(operator, other): None for other in _relatives(choice)}
-    return {**relatives, use: None if any(verdicts) else UNSTABLE}
+    judged = [each for each in used if each.good or each.trial.unstable]
+    most = max(used[each][use] for each in judged)
+    return not any(each.good for each in judged if used[each][use] == most)
 
 
-def clashing(space: Space, trials: Sequence[Trial], best: Point | None) -> list[Use]:
-    """Where two choices are often unstable together, the one that the best candidate uses less."""
-    pairs = [
-        (set(combinations(sorted(_uses(space, point)), 2)), record.unstable is not None)
-        for point, record in trials
-        if record.failure is None
-    ]
-    built = Counter(pair for each, _ in pairs for pair in each)
-    unexplained = [each for each, unstable in pairs if unstable]
-    kept = _uses(space, best) if best else Counter()
-    avoided = []
-    while counts := Counter(pair for each in unexplained for pair in sorted(each)):
-        worst = max(counts, key=lambda pair: (counts[pair], -built[pair]))
-        if counts[worst] >= max(2, _OFTEN * built[worst]):
-            avoided.append(min(worst, key=lambda use: (kept[use], use[1])))
-        unexplained = [each for each in unexplained if worst not in each]
-    return avoided
-
-
-def distrusted(space: Space, dropped: Dropped, point: Point, record: Record) -> Record:
-    """`record`, marked as unstable if it uses a choice that was unstable in another engine."""
-    if record.sound and UNSTABLE in dropped.values():
-        for operator, choice in _uses(space, point):
-            if dropped.get((operator, choice)) == UNSTABLE:
-                reason = f"it has {operator} in {CHOICES[choice]}, which {UNSTABLE} on this runtime"
-                return record.model_copy(update={"unstable": reason})
-    return record
-
-
-def dropped_mask(space: Space, dropped: Iterable[Use]) -> Array:
-    """By group and choice."""
-    mask = np.zeros_like(space.allowed)
-    for operator, choice in dropped:
-        mask[[group.operator == operator for group in space.groups], choice] = True
-    return mask
-
-
-def _uses(space: Space, point: Point) -> Counter[Use]:
-    pairs = zip(space.groups, point.choices, strict=True)
-    return Counter((group.operator, choice) for group, choice in pairs if group.lead.is_product)
-
-
-def _relatives(choice: int) -> list[int]:
-    """If one form that is made of fp32 kernels is unstable, the others are likely to be."""
-    fp32 = [CHOICES.index("fp32"), *np.flatnonzero(NEEDS_TF32).tolist()]
-    return fp32 if choice in fp32 else []
+def _distance(space: Space, a: Observed, b: Observed) -> tuple[int, ...]:
+    """Tensor types count before formats. Of two that are equally near, a good one is nearer."""
+    pairs = [(x, y) for x, y in zip(a.point.choices, b.point.choices, strict=True) if x != y]
+    types = sum(space.formats[x].result != space.formats[y].result for x, y in pairs)
+    return a.point.barriers != b.point.barriers, types, len(pairs), not b.good

@@ -12,6 +12,7 @@ from autotune.data import format_profile
 from autotune.files import sha256_of
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
+from autotune.metrics import CUSTOM
 from autotune.policy import digest
 from autotune.tensors import Tensors
 
@@ -42,9 +43,9 @@ def _measure(problem: Problem) -> str:
     parts: list[object] = [check.label for check in problem.checks]
     if problem.selections:
         parts += [budget.tie_tol, [check.limit for check in problem.checks]]
-    if callable(budget.metric):
-        parts += [getattr(budget.metric, "__qualname__", ""), _behaviour(problem)]
-    return f"{budget.metric_name} {digest(parts)[:8]}"
+    if budget.metric.name == CUSTOM:
+        parts += [getattr(budget.metric.function, "__qualname__", ""), _behaviour(problem)]
+    return f"{budget.metric.name} {digest(parts)[:8]}"
 
 
 def _behaviour(problem: Problem) -> list[float]:

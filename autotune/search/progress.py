@@ -4,58 +4,80 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from autotune.budget import Check
-from autotune.search.records import Record
-from autotune.search.trials import Trials
+from autotune.errors import some
+from autotune.search.assessment import Assessment
+from autotune.search.history import Entry, Rejected, Trial, Validated
+from autotune.search.models.prior import Tf32
 
 log = logging.getLogger(__name__)
 
 
-class Progress:
+def report(
+    now: Assessment, entries: Sequence[Entry], most: int, build_seconds: float, seconds_left: float
+) -> None:
     """Each trial's message carries a `status` attribute: one line on the search as a whole."""
+    checks, builds, best = (
+        now.setting.problem.checks,
+        now.history.builds,
+        now.best and now.best.trial,
+    )
+    left = _duration(min(max(most - builds, 0) * build_seconds, max(seconds_left, 0)))
+    so_far = f"trial {best.number}, {_figures(best, checks)}" if best else "none yet"
+    status = f"{builds}/{most} builds, at most {left} left. Best: {so_far}"
+    judged = {each.trial.number: each.trial for each in now.trials}
+    for entry in entries:
+        if isinstance(entry, Trial):
+            news = _figures(judged.get(entry.number, entry), checks)
+            news += " (best so far)" if best and best.number == entry.number else ""
+            log.info("Trial %d, %s: %s", entry.number, entry.label, news, extra={"status": status})
+            if builds == 1 and build_seconds:
+                log.info("Estimated time left: at most %s; the search may stop sooner", left)
+        elif isinstance(entry, Validated):
+            found = _error(entry.trial, checks)
+            log.info("Trial %d with the held-out samples: %s", entry.trial.number, found)
+        elif isinstance(entry, Rejected):
+            trial = entry.trial
+            reason = trial.failure or trial.unstable or trial.fault or "it is over the budget"
+            log.info("Trial %d failed confirmation: %s", trial.number, reason)
 
-    def __init__(self, checks: Sequence[Check], trials: Trials) -> None:
-        self._checks, self._trials = checks, trials
-        self._told = {record.key for record in trials.records}
-        self._estimated = False
-        if self._told:
-            log.info("Reusing %d earlier trial(s)", len(self._told))
 
-    def report(self, records: Sequence[Record], best: Record | None) -> None:
-        trials = self._trials
-        left = (
-            max(trials.most - trials.count, 0) * trials.typical_seconds / trials.session.pool.size
+def warnings(now: Assessment) -> Iterator[str]:
+    """What the trials have shown of the runtime."""
+    space = now.setting.space
+    for (operator, choice), fault in now.faulty_uses.items():
+        yield f"{operator} in {space.formats[choice].name} {fault.value} on this runtime"
+    for form, column in zip(space.formats, now.failures.unbuildable.T, strict=True):
+        if names := [space.groups[g].name for g in np.flatnonzero(column)]:
+            yield f"a build fails with {some(names, 3)} in {form.name}, so the search avoids that"
+    if now.tf32 is Tf32.ALWAYS:
+        yield "this runtime rounds fp32 products to TF32 even with TF32 turned off"
+    weak = space.capabilities.is_weak(space.base)
+    if weak and any(each.miscompiled and not each.stock for each in now.trials):
+        yield (
+            "an engine's error is far above what its precisions explain, so TensorRT may have "
+            "ignored a constraint; each engine is judged by its measured error"
         )
-        remaining = _duration(min(left, max(trials.session.seconds_left, 0)))
-        so_far = f"trial {best.number}, {self._figures(best)}" if best else "none yet"
-        status = f"{trials.count}/{trials.most} builds, at most {remaining} left. Best: {so_far}"
-        for record in records:
-            if record.key not in self._told:
-                self._told.add(record.key)
-                news = self._figures(record) + (" (best so far)" if record is best else "")
-                log.info(
-                    "Trial %d, %s: %s", record.number, record.label, news, extra={"status": status}
-                )
-        if trials.typical_seconds and not self._estimated:
-            self._estimated = True
-            log.info("Estimated time left: at most %s; the search may stop sooner", remaining)
-
-    def _figures(self, record: Record) -> str:
-        if record.failure is not None:
-            return f"failed: {record.failure}"
-        speed = f"modelled cost {record.cost:.2f}"
-        if record.latency_ms is not None:
-            speed = f"{record.latency_ms:.3f} ms ± {record.spread_ms:.3f}"
-        if record.unstable is not None:
-            return f"{speed}, rejected as unstable: {record.unstable}"
-        return f"{speed}, {error_in_words(record, self._checks)}"
 
 
-def error_in_words(record: Record, checks: Sequence[Check]) -> str:
-    if not math.isfinite(used := record.used(checks)):
-        return record.fault or "over the budget"
+def _figures(trial: Trial, checks: Sequence[Check]) -> str:
+    if trial.failure is not None:
+        return f"failed: {trial.failure}"
+    speed = f"modelled cost {trial.cost:.2f}"
+    if trial.latency_ms is not None:
+        speed = f"{trial.latency_ms:.3f} ms ± {trial.spread_ms:.3f}"
+    if trial.unstable is not None:
+        return f"{speed}, rejected as unstable: {trial.unstable}"
+    return f"{speed}, {_error(trial, checks)}"
+
+
+def _error(trial: Trial, checks: Sequence[Check]) -> str:
+    if not math.isfinite(used := trial.used(checks)):
+        return trial.fault or "over the budget"
     return f"{used:.0%} of the budget" if used < 10 else f"{used:.3g} times the budget"
 
 

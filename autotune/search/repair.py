@@ -7,17 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from autotune.formats import FORMATS
-from autotune.search.space import CHOICES, Point, Space
+from autotune.search.history import Origin
+from autotune.search.space import Point, Space
 
 T = TypeVar("T")
 
-Trial = Callable[[str, Point], bool]
-"""Builds a point under a label, and says whether the fault is gone."""
+Test = Callable[[Origin, Point], bool]
+"""Says whether the fault is gone at a point."""
 
 
-class OutOfBuilds(Exception):
-    """Raised by a Trial when the run can afford no more."""
+class Untested(Exception):
+    """Raised by a Test that has no answer. The bisection ends with what it has found so far."""
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,18 @@ class Cure:
     """The groups that must leave the choice that they had."""
 
 
-def repair(space: Space, wrong: Point, cured: Trial) -> Cure | None:
+def repair(space: Space, wrong: Point, cured: Test) -> Cure | None:
     """A cure without barriers is preferred, since a barrier is an output for callers to bind."""
-    fp32 = CHOICES.index("fp32")
+    fp32 = space.index["fp32"]
     raisable = [g for g, c in enumerate(wrong.choices) if c != fp32 and space.allowed[g, fp32]]
 
     def with_barriers(tensors: Sequence[str]) -> bool:
-        return cured("barriers", replace(wrong, barriers=(*wrong.barriers, *tensors)))
+        return cured(Origin.BARRIERS, replace(wrong, barriers=(*wrong.barriers, *tensors)))
 
     def with_raised(groups: Sequence[int]) -> bool:
         raised = set(groups)
         choices = tuple(fp32 if g in raised else c for g, c in enumerate(wrong.choices))
-        return cured("raised region", replace(wrong, choices=choices))
+        return cured(Origin.RAISED_REGION, replace(wrong, choices=choices))
 
     cure = None
     try:
@@ -54,7 +54,7 @@ def repair(space: Space, wrong: Point, cured: Trial) -> Cure | None:
                 cure = Cure(raised=tuple(region))
         elif raisable and with_raised(raisable):
             cure = Cure(raised=tuple(fewest(raisable, with_raised)))
-    except OutOfBuilds:
+    except Untested:
         pass
     return cure
 
@@ -62,8 +62,8 @@ def repair(space: Space, wrong: Point, cured: Trial) -> Cure | None:
 def fewest(items: Sequence[T], enough: Callable[[Sequence[T]], bool]) -> list[T]:
     """A subset that is `enough` and has no spare member, given that all of `items` are.
 
-    This is QuickXplain, which needs about 2k log(n/k) tests to find k of n. If builds run out, it
-    returns the smallest subset that was seen to be enough.
+    This is QuickXplain, which needs about 2k log(n/k) tests to find k of n. If a test has no
+    answer, it returns the smallest subset that was seen to be enough.
     """
     smallest = list(items)
 
@@ -84,7 +84,7 @@ def fewest(items: Sequence[T], enough: Callable[[Sequence[T]], bool]) -> list[T]
         from_second = search(kept + first, second, True)
         return search(kept + from_second, first, bool(from_second)) + from_second
 
-    with suppress(OutOfBuilds):
+    with suppress(Untested):
         test(search([], list(items), False))
     return smallest
 
@@ -100,7 +100,7 @@ def barrier_sites(space: Space, point: Point) -> list[list[str]]:
         for layer in group.layers:
             if layer.is_product or layer is group.layers[-1]:
                 (products if layer.is_product else ends).update(layer.float_outputs)
-            if layer.is_product and any(k.widened for k in FORMATS[CHOICES[choice]].products):
+            if layer.is_product and any(each.widened for each in space.formats[choice].products):
                 upcasts.update(n for n in layer.float_inputs[:2] if n in space.layers.varying)
     usable = order.keys() - {*space.layers.boundary, *point.barriers}
     kinds = (kind & usable for kind in (upcasts, products, ends))

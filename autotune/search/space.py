@@ -4,58 +4,66 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 
 import numpy as np
 
 from autotune.backends.capabilities import Capabilities
-from autotune.formats import FORMATS, FP16, FP32
+from autotune.formats import FORMATS, FP16
 from autotune.graph.groups import group, has_weights
 from autotune.graph.layers import Layer, Layers, Role
+from autotune.measure.measurement import Measurement
 from autotune.policy import Options, Policy, Precision, exception_for
-from autotune.precision.plan import format_for
+from autotune.precision.plan import Plan, format_for, make_plan
 from autotune.search.constraints import Constraints
 from autotune.tensors import Array
 
-CHOICES: tuple[Precision, ...] = tuple(FORMATS)
-PLAIN: tuple[Precision, ...] = ("fp16", "bf16", "fp32")
-STOCK = ("fp16", "fp32+tf32", "fp32")
-"""The labels of the whole-model policies that any converter offers."""
 
-# Slow, but the one accurate convolution left where fp32 kernels are unstable.
-_FOR_CONVOLUTIONS: Precision = "compensated_acc32"
-# Slower than what is offered, and a little more accurate.
-_FINER_BY_BACKEND: dict[str, Precision] = {"tensorrt": "compensated"}
+class Stock(str, Enum):
+    """The whole-model policies that any converter offers."""
 
-NEEDS_TF32 = np.array([any(k.data_type == FP32 for k in FORMATS[c].products) for c in CHOICES])
-"""Without TF32 these forms are only a slower fp32."""
+    FP16 = "fp16"
+    TF32 = "fp32+tf32"
+    FP32 = "fp32"
+
+
+class Kind(Enum):
+    WEIGHTED = "a product with a weight"
+    ATTENTION = "a product of two activations"
+    POINTWISE = "anything else"
 
 
 @dataclass(frozen=True)
 class Point:
     choices: tuple[int, ...]
+    """For each group, an index into the space's `formats`."""
     options: Options
     barriers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where a measured policy lies. It may come from a run with other constraints."""
+
+    point: Point
+    permitted: bool
+    stock: Stock | None
+
+
+@dataclass(frozen=True)
 class Group:
     layers: tuple[Layer, ...]
-    kind: str
-    """`weighted` for a product with a weight, `attention` for other products, or `pointwise`."""
-
-    @property
-    def lead(self) -> Layer:
-        return self.layers[0]
+    kind: Kind
 
     @property
     def name(self) -> str:
-        return self.lead.node.name
+        return self.layers[0].node.name
 
     @property
     def operator(self) -> str:
-        return self.lead.node.op_type
+        return self.layers[0].node.op_type
 
 
 def first_groups(layers: Layers, constraints: Constraints) -> list[list[str]]:
@@ -68,37 +76,37 @@ def first_groups(layers: Layers, constraints: Constraints) -> list[list[str]]:
 
 
 class Space:
+    """`allowed` is a boolean array by group and format."""
+
     def __init__(
         self,
         layers: Layers,
         groups: Iterable[Sequence[str]],
         constraints: Constraints,
-        backend: str,
-        base: Options,
         capabilities: Capabilities,
+        base: Options,
     ) -> None:
-        self.layers, self.constraints, self.backend = layers, constraints, backend
+        self.layers, self.constraints, self.base = layers, constraints, base
+        self.capabilities, self.traits = capabilities, capabilities.traits
+        self.formats = tuple(FORMATS.values())
+        self.index = {name: index for index, name in enumerate(FORMATS)}
         self.groups = [_group(layers, names) for names in groups]
         self.group_of = {la.node.name: i for i, g in enumerate(self.groups) for la in g.layers}
-        self.base = base
+        self.is_product = np.array([g.kind is not Kind.POINTWISE for g in self.groups], bool)
         convolves = any(g.operator.startswith("Conv") for g in self.groups)
-        self.capabilities, self.formats = capabilities, capabilities.formats_under(base)
         self.alternatives = [a for a in capabilities.alternatives if convolves or "layout" not in a]
-        offered = constraints.precisions or capabilities.offered
-        self.offered = tuple(name for name in offered if name in self.formats)
-        self.allowed = np.zeros((len(self.groups), len(CHOICES)), bool)
+        wished = constraints.precisions or capabilities.offered
+        self.offered = [name for name in wished if name in capabilities.formats_under(base)]
+        self.allowed = np.zeros((len(self.groups), len(self.formats)), bool)
         for row, each in zip(self.allowed, self.groups, strict=True):
             pin = constraints.pins.get(each.name)
-            for asked in [pin] if pin else self.offered:
-                by_user = pin or constraints.precisions
-                if by_user or asked != _FOR_CONVOLUTIONS or each.operator == "Conv":
-                    row[CHOICES.index(self._given(each, asked))] = True
-        self.is_product = np.array([g.kind != "pointwise" for g in self.groups], bool)
+            row[[self._choice(each, name) for name in ([pin] if pin else self.offered)]] = True
+        self._places: dict[str, Place] = {}
 
     def policy(self, point: Point) -> Policy:
         """The shortest way to write `point`. Points that build the same get the same policy."""
         given = {
-            layer.node.name: format_for(self.layers, layer, CHOICES[choice])
+            layer.node.name: format_for(self.layers, layer, self.formats[choice].name)
             for each, choice in zip(self.groups, point.choices, strict=True)
             for layer in each.layers
         }
@@ -116,10 +124,10 @@ class Space:
                 implied = format_for(self.layers, layer, operators.get(operator, default))
                 if given[layer.node.name] != implied:
                     exceptions[layer.node.name] = given[layer.node.name]
-        products = {CHOICES[c] for c, p in zip(point.choices, self.is_product, strict=True) if p}
+        products = {self.formats[c].name for c in np.array(point.choices, int)[self.is_product]}
         # Turning TF32 off does nothing for narrow products but bar some of cuDNN's fast kernels.
-        tf32 = self.capabilities.tf32 and bool(products)
-        tf32 = tf32 and (point.options.tf32 or products <= {"fp16", "bf16"})
+        wants_tf32 = point.options.tf32 or products <= {"fp16", "bf16"}
+        tf32 = wants_tf32 and bool(products) and self.capabilities.tf32
         return Policy(
             default=default,
             operators=operators,
@@ -130,106 +138,98 @@ class Space:
 
     def point(self, policy: Policy) -> Point:
         """The nearest point: each group gets what `policy` gives its first layer."""
-        asked = (exception_for(policy, g.name, g.operator) or policy.default for g in self.groups)
-        choices = (
-            CHOICES.index(self._given(g, a)) for g, a in zip(self.groups, asked, strict=True)
+        choices = tuple(
+            self._choice(each, exception_for(policy, each.name, each.operator) or policy.default)
+            for each in self.groups
         )
-        return Point(tuple(choices), policy.options, policy.barriers)
+        return Point(choices, policy.options, policy.barriers)
 
-    def permits(self, policy: Policy) -> bool:
-        """Whether `policy`, which may come from another run, keeps to this one's constraints."""
+    def place(self, measured: Measurement) -> Place:
+        if measured.key not in self._places:
+            policy = measured.policy
+            found = Place(self.point(policy), self._permits(policy), self.stock(policy))
+            self._places[measured.key] = found
+        return self._places[measured.key]
+
+    def stock(self, policy: Policy) -> Stock | None:
+        """Told from what it builds, so that a policy which a pin has changed is none."""
+        options = policy.options
+        if policy.barriers or options.optimization_level or options.build_route:
+            return None
+        plan, (fp16, fp32) = make_plan(self.layers, policy), self._uniform_plans
+        if options.fusions != "all" or plan not in (fp16, fp32):
+            return None
+        return Stock.FP16 if plan == fp16 else Stock.TF32 if options.tf32 else Stock.FP32
+
+    def uniform(
+        self, products: Precision, rest: Precision, options: Options | None = None
+    ) -> Point:
+        """One choice for the products and one for the rest, or the nearest that is allowed."""
+        ascending = list(range(len(self.formats)))
+        choices = []
+        for each, allowed in zip(self.groups, self.allowed, strict=True):
+            wish = self._choice(each, rest if each.kind is Kind.POINTWISE else products)
+            narrow = self.formats[wish].result == FP16
+            order = [wish, *(ascending if narrow else [self.index["fp32"], *ascending[::-1]])]
+            choices.append(next(choice for choice in order if allowed[choice]))
+        return Point(tuple(choices), options or self.base)
+
+    @property
+    def usual_options(self) -> Options:
+        """Those that are most often the fastest."""
+        layout = {"layout": "nhwc"} if {"layout": "nhwc"} in self.alternatives else {}
+        return self.base.model_copy(update={"tf32": True, **layout})
+
+    def under(self, base: Options) -> Space:
+        groups = [[layer.node.name for layer in each.layers] for each in self.groups]
+        return Space(self.layers, groups, self.constraints, self.capabilities, base)
+
+    @cached_property
+    def _uniform_plans(self) -> tuple[Plan, ...]:
+        return tuple(make_plan(self.layers, Policy(default=name)) for name in ("fp16", "fp32"))
+
+    def _permits(self, policy: Policy) -> bool:
         limits = self.constraints
-        if policy.barriers and not limits.barriers:
+        if (policy.barriers and not limits.barriers) or self.capabilities.missing(policy):
             return False
         for name, layer in self.layers.by_name.items():
-            asked = exception_for(policy, name, layer.node.op_type)
-            pin = limits.pins.get(name)
-            if layer.slots is None or not (
-                pin or (limits.precisions and layer.role is Role.ACTIVE)
-            ):
+            pin, active = limits.pins.get(name), layer.role is Role.ACTIVE
+            if layer.slots is None or not (pin or (limits.precisions and active)):
                 continue
-            if asked is None and layer.role is not Role.ACTIVE:
+            asked = exception_for(policy, name, layer.node.op_type)
+            if asked is None and not active:
                 return False
             choices = {format_for(self.layers, layer, c) for c in ([pin] if pin else self.offered)}
             if format_for(self.layers, layer, asked or policy.default) not in choices:
                 return False
         return True
 
-    def whole(self, products: Precision, rest: Precision, **options: Any) -> Point:
-        """The same choice everywhere, or the nearest that a group is allowed."""
-        choices = []
-        for each, allowed, is_product in zip(
-            self.groups, self.allowed, self.is_product, strict=True
-        ):
-            wish = self._given(each, products if is_product else rest)
-            narrow = FORMATS[wish].result == FP16
-            order = [wish, *(CHOICES if narrow else ("fp32", *reversed(CHOICES)))]
-            choices.append(next(i for i in map(CHOICES.index, order) if allowed[i]))
-        return Point(tuple(choices), self.base.model_copy(update=options))
-
-    def within(self, point: Point, usable: Array) -> Point:
-        """`point` with fp32, if that is allowed, for each group whose choice is not `usable`."""
-        fp32 = CHOICES.index("fp32")
-        choices = tuple(
-            c if usable[g, c] or not self.allowed[g, fp32] else fp32
-            for g, c in enumerate(point.choices)
-        )
-        return replace(point, choices=choices)
-
-    def seeds(self) -> list[tuple[str, Point]]:
-        """fp16 first, and a candidate that is likely to pass next."""
-        nhwc = {"layout": "nhwc"} if {"layout": "nhwc"} in self.alternatives else {}
-        seeds = [
-            ("fp16", self.whole("fp16", "fp16", tf32=True, **nhwc)),
-            ("fp32", self.whole("fp32", "fp32")),
-            ("fp32+tf32", self.whole("fp32", "fp32", tf32=True, **nhwc)),
-            ("products fp16", self.whole("fp16", "fp32", tf32=True, **nhwc)),
-        ]
-        forms = [form for form in self.offered if form not in PLAIN]
-        for form in forms[-1:]:
-            seeds.append((f"products {form}", self.whole(form, "fp32", tf32=True, **nhwc)))
-        if "fp16_acc32" in forms:
-            seeds += self._accumulating(seeds[3][1])
-        if nhwc:
-            seeds.append(("fp16", self.whole("fp16", "fp16", tf32=True)))
-            seeds.append(("fp32", self.whole("fp32", "fp32", **nhwc)))
-        return seeds
-
-    def finer(self, point: Point) -> Point:
-        """`point` with its compensated products in the back end's finest form, for a near miss."""
-        form = None if self.constraints.precisions else _FINER_BY_BACKEND.get(self.backend)
-        choices = list(point.choices)
-        for g, each in enumerate(self.groups):
-            splits = FORMATS[CHOICES[choices[g]]].splits(0)
-            if form in self.formats and splits and each.name not in self.constraints.pins:
-                choices[g] = CHOICES.index(self._given(each, form))
-        return replace(point, choices=tuple(choices))
-
-    def _accumulating(self, narrow: Point) -> list[tuple[str, Point]]:
-        """Convolutions get a build of their own, so that a wrong result tells which kind it is."""
-        wide = self.whole("fp16_acc32", "fp32").choices
-        seeds = []
-        for kind, convolves in (("products", False), ("convolutions", True)):
-            pairs = zip(self.groups, narrow.choices, wide, strict=True)
-            choices = tuple(w if (g.operator == "Conv") == convolves else n for g, n, w in pairs)
-            seeds.append((f"{kind} fp16_acc32", Point(choices, narrow.options)))
-        return seeds
-
-    def _given(self, each: Group, asked: Precision) -> Precision:
-        return format_for(self.layers, each.lead, asked)
+    def _choice(self, each: Group, asked: Precision) -> int:
+        return self.index[format_for(self.layers, each.layers[0], asked)]
 
 
 def as_array(points: Sequence[Point]) -> Array:
+    """By point and group."""
     return np.array([point.choices for point in points], np.intp).reshape(len(points), -1)
+
+
+def lies_in(point: Point, allowed: Array) -> bool:
+    return bool(allowed[np.arange(len(allowed)), list(point.choices)].all())
+
+
+def narrowed(allowed: Array, forbidden: Array) -> Array:
+    """`allowed` without what is `forbidden`, except in a group that would be left with nothing."""
+    left = allowed & ~forbidden
+    return np.where(left.any(axis=1, keepdims=True), left, allowed)
 
 
 def _group(layers: Layers, names: Sequence[str]) -> Group:
     members = tuple(layers.by_name[name] for name in names)
     if not members[0].is_product:
-        return Group(members, "pointwise")
-    return Group(members, "weighted" if has_weights(layers, members[0]) else "attention")
+        return Group(members, Kind.POINTWISE)
+    return Group(members, Kind.WEIGHTED if has_weights(layers, members[0]) else Kind.ATTENTION)
 
 
 def _commonest(precisions: Iterable[Precision]) -> Precision:
     counts = Counter(precisions)
-    return max(CHOICES, key=lambda choice: counts[choice])
+    return max(FORMATS, key=lambda name: counts[name])

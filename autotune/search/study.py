@@ -6,29 +6,24 @@ another their trials.
 
 from __future__ import annotations
 
-import os
-import socket
 import threading
 import time
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 import optuna
-import psutil
-from optuna.distributions import BaseDistribution
-from optuna.exceptions import DuplicatedStudyError, UpdateFinishedTrialError
-from optuna.study import StudyDirection
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 from pydantic import ValidationError
 
 from autotune.budget import Check
 from autotune.errors import AutotuneError, InputError
 from autotune.policy import Policy, digest, policy_key
-from autotune.search.records import Record
+from autotune.search import liveness
+from autotune.search.history import Trial
+from autotune.search.sampler import Parameters, PolicySampler
 from autotune.search.storage import (
     Location,
     close_storage,
@@ -38,16 +33,14 @@ from autotune.search.storage import (
     storage_errors,
 )
 
-BEAT_SECONDS = 10.0
-DEAD_AFTER_SECONDS = 60.0
-
 _SUSPECT_STREAK = 3
-
-Params = Mapping[str, tuple[Any, BaseDistribution]]
 
 
 class Study:
-    """`identity` names, in words, everything that a measurement depends on besides its policy."""
+    """`identity` names, in words, everything that a measurement depends on besides its policy.
+
+    `limits` are those on time and memory, under which alone a failure is believed.
+    """
 
     def __init__(
         self,
@@ -59,21 +52,15 @@ class Study:
     ) -> None:
         self._location, self._checks, self._limits = location, checks, limits
         self._storage = open_storage(location)
-        self._me = {
-            "host": _host(),
-            "pid": os.getpid(),
-            "since": psutil.Process().create_time(),
-            "run": uuid.uuid4().hex[:8],
-        }
-        self._forgotten: set[int] = set()
-        self._parsed: dict[int, Record] = {}
-        self._beats: dict[str, tuple[object, float]] = {}
-        self._mine: set[int] = set()
+        self._me = liveness.this_process()
+        self._watch = liveness.Watch(self._me)
+        self._parsed: dict[tuple[str, int], Trial] = {}
+        self._mine: dict[str, optuna.Trial] = {}
         self._closing = threading.Event()
-        self.notes: list[str] = []
         try:
             with self._guard():
-                self._join(name, identity)
+                self.notes = self._join(name, identity)
+                self._doubtful = {n for s in (self._study, *self._siblings) for n in self._doubt(s)}
         except BaseException:
             close_storage(self._storage)
             raise
@@ -84,88 +71,89 @@ class Study:
         self._closing.set()
         self._heart.join()
         with suppress(AutotuneError):
-            for trial in list(self._mine):
-                self.abandon(trial)
+            self.abandon_own()
         close_storage(self._storage)
 
     def recall(self, key: str) -> Any:
         """What this study, or one with another budget, has kept under `key`."""
         with self._guard():
-            stores = (self._storage.get_study_system_attrs(i) for i in (self._id, *self._siblings))
-            return next(
-                (store[f"autotune:{key}"] for store in stores if f"autotune:{key}" in store), None
-            )
+            stores = map(self._system_attributes, (self._study, *self._siblings))
+            return next(filter(None, (store.get(f"autotune:{key}") for store in stores)), None)
 
     def keep(self, key: str, value: Any) -> None:
         with self._guard():
             self._storage.set_study_system_attr(self._id, f"autotune:{key}", value)
 
-    def records(self) -> list[Record]:
-        """The finished trials in order, one for each policy. A success outranks a failure."""
+    def borrow(self, describe: Callable[[Policy], Parameters]) -> None:
+        """Copy in the trials of the other budgets, with the parameters that `describe` gives."""
         with self._guard():
-            found = self._records_of(self._id)
-        unique: dict[str, Record] = {}
-        for record in sorted(found, key=lambda record: record.failure is not None):
-            unique.setdefault(record.key, record)
-        return sorted(unique.values(), key=lambda record: record.number)
+            known = {trial.key for trial in self._believed(self._study)}
+            for trial in (each for study in self._siblings for each in self._believed(study)):
+                if trial.key not in known:
+                    known.add(trial.key)
+                    self._add(trial.model_copy(update={"reused": True}), describe(trial.policy))
 
-    def running(self) -> list[Policy]:
+    def trials(self) -> list[Trial]:
+        """The finished ones, in order."""
+        with self._guard():
+            return self._believed(self._study)
+
+    def pending(self) -> dict[str, Policy]:
         """What live processes are building. A dead one's trials are given up, to be built anew."""
         with self._guard():
-            return [Policy.model_validate(trial.user_attrs["policy"]) for trial in self._live()]
+            attributes = list(map(_claim, self._live()))
+        return {each["key"]: Policy.model_validate(each["policy"]) for each in attributes}
 
-    def claim(self, policy: Policy, label: str, params: Params) -> int | None:
-        """Start a trial, unless another process got to this policy first."""
+    def ask(self, sampler: PolicySampler, policy: Policy) -> bool:
+        """Start a trial for `policy`, which `sampler` proposes. False if another process has."""
         key = policy_key(policy)
-        attributes = {"key": key, "label": label, "policy": _dump(policy), "owner": self._me}
-        template = optuna.trial.create_trial(
-            state=TrialState.RUNNING,
-            params={name: value for name, (value, _) in params.items()},
-            distributions={name: distribution for name, (_, distribution) in params.items()},
-            user_attrs=attributes,
-        )
-        with self._guard():
-            trial = self._storage.create_new_trial(self._id, template)
-            self._mine.add(trial)
-            number = self._storage.get_trial_number_from_id(trial)
-            rivals = [t for t in self._live() if t.user_attrs["key"] == key and t.number < number]
-        if rivals or any(record.key == key for record in self.records()):
-            self.abandon(trial)
-            return None
-        return trial
+        with self._guard(), suppress(UpdateFinishedTrialError):  # taken for a dead one's
+            self._study.sampler = sampler
+            trial = self._mine[key] = self._study.ask()
+            trial.set_user_attr("claim", {"key": key, "policy": _dump(policy), "owner": self._me})
+            rivals = (t.number for t in self._live() if _claim(t)["key"] == key)
+            is_first = min(rivals, default=None) == trial.number
+            if is_first and all(each.key != key for each in self._believed(self._study)):
+                for name, (_, distribution) in sampler.parameters().items():
+                    trial.suggest_categorical(name, distribution.choices)
+                return True
+        self._abandon(key)
+        return False
 
-    def finish(self, trial: int, record: Record) -> None:
-        record = record.model_copy(update={"limits": self._limits})
+    def tell(self, found: Trial) -> None:
+        """Nothing is stored for a policy that was not asked for."""
+        found = found.model_copy(update={"limits": self._limits})
+        if (trial := self._mine.get(found.key)) is None:
+            return
         with self._guard():
             try:
-                self._storage.set_trial_user_attr(trial, "record", _dump(record))
-                if record.failure is not None:
-                    self._storage.set_trial_state_values(trial, TrialState.FAIL)
-                else:
-                    optuna.Trial(self._study, trial).set_constraint("error", self._excess(record))
-                    cost = [record.cost or 0.0]
-                    self._storage.set_trial_state_values(trial, TrialState.COMPLETE, cost)
+                for name, value in _attributes(found).items():
+                    trial.set_user_attr(name, value)
+                if found.failure is None:
+                    trial.set_constraint("error", self._excess(found))
+                state = TrialState.FAIL if found.failure else TrialState.COMPLETE
+                self._study.tell(trial, _value(found), state, skip_if_finished=True)
             except UpdateFinishedTrialError:  # this process was taken for dead
-                self._add(record)
-        self._mine.discard(trial)
+                self._add(found, {})
+        del self._mine[found.key]
 
-    def abandon(self, trial: int) -> None:
-        self._mine.discard(trial)
-        with self._guard(), suppress(UpdateFinishedTrialError):
-            self._storage.set_trial_state_values(trial, TrialState.FAIL)
+    def abandon_own(self) -> None:
+        for key in list(self._mine):
+            self._abandon(key)
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
         with storage_errors(self._location), quiet_optuna():
             yield
 
-    def _join(self, name: str, identity: Mapping[str, str]) -> None:
-        family = f"{name}/{digest(identity)}"
+    def _join(self, name: str, identity: Mapping[str, str]) -> list[str]:
+        """Open or create the study. Returns notes on why others of that name are of no use."""
+        storage, family, notes = self._storage, f"{name}/{digest(identity)}", []
         full = f"{family}/{digest([check.limit for check in self._checks])[:8]}"
-        others = [s for s in self._storage.get_all_studies() if s.study_name.startswith(f"{name}/")]
-        strangers = [s for s in others if not s.study_name.startswith(family)]
-        if strangers and len(strangers) == len(others):
-            theirs = strangers[-1].user_attrs.get("identity", {})
+        others = [s for s in storage.get_all_studies() if s.study_name.startswith(f"{name}/")]
+        related = [s.study_name for s in others if s.study_name.startswith(family)]
+        if others and not related:
+            theirs = others[-1].user_attrs.get("identity", {})
             changes = [
                 f"{what} ({theirs[what]} there, {value} here)"
                 for what, value in identity.items()
@@ -174,121 +162,110 @@ class Study:
             reason = f"the study {name!r} has another {' and '.join(changes) or 'set-up'}"
             if is_url(self._location):
                 raise InputError(f"{reason}; to start a separate one, give it a name with --study")
-            self.notes.append(f"{reason}, so its measurements are not reused")
-        with suppress(DuplicatedStudyError):
-            self._storage.create_new_study([StudyDirection.MINIMIZE], full)
-        self._id = self._storage.get_study_id_from_name(full)
-        self._study = optuna.Study(full, self._storage, optuna.samplers.RandomSampler())
-        if "identity" not in self._storage.get_study_user_attrs(self._id):
-            self._storage.set_study_user_attr(
-                self._id, "budget", {c.label: c.limit for c in self._checks}
-            )
-            self._storage.set_study_user_attr(self._id, "identity", dict(identity))
-        self._siblings = [
-            self._storage.get_study_id_from_name(s.study_name)
-            for s in others
-            if s.study_name.startswith(family) and s.study_name != full
-        ]
-        for study in (self._id, *self._siblings):
-            self._forget_doubtful_failures(study)
-        known = {record.key for record in self._records_of(self._id)}
-        for record in (r for sibling in self._siblings for r in self._records_of(sibling)):
-            if record.key not in known:
-                known.add(record.key)
-                self._add(record.model_copy(update={"reused": True}))
+            notes.append(f"{reason}, so its measurements are not reused")
+        self._study = optuna.create_study(storage=storage, study_name=full, load_if_exists=True)
+        self._id = storage.get_study_id_from_name(full)
+        if "identity" not in self._study.user_attrs:
+            self._study.set_user_attr("budget", {c.label: c.limit for c in self._checks})
+            self._study.set_user_attr("identity", dict(identity))
+        self._siblings = [optuna.Study(each, storage) for each in related if each != full]
+        return notes
 
-    def _forget_doubtful_failures(self, study: int) -> None:
-        """Those under other limits, and those that look like the machine's fault: all of a run's
-        builds, or a streak of them at its end.
-        """
-        runs: dict[str, list[tuple[int, Record]]] = {}
-        for trial, record in self._finished(study):
-            if record.failure is not None and record.limits != self._limits:
-                self._forgotten.add(trial._trial_id)
-            if "owner" in trial.user_attrs:
-                run = runs.setdefault(digest(trial.user_attrs["owner"]), [])
-                run.append((trial._trial_id, record))
+    def _system_attributes(self, study: optuna.Study) -> dict[str, Any]:
+        storage = self._storage
+        return storage.get_study_system_attrs(storage.get_study_id_from_name(study.study_name))
+
+    def _doubt(self, study: optuna.Study) -> Iterator[tuple[str, int]]:
+        """The failures under other limits, and those that look like the machine's fault: all of a
+        run's builds, or a streak of them at its end."""
+        runs: dict[str, list[Trial]] = {}
+        for stored, trial in self._finished(study):
+            if trial.failure is not None and trial.limits != self._limits:
+                yield study.study_name, trial.number
+            if owner := _claim(stored).get("owner"):
+                runs.setdefault(digest(owner), []).append(trial)
         for run in runs.values():
-            streak = list(takewhile(lambda each: each[1].failure is not None, reversed(run)))
+            streak = list(takewhile(lambda trial: trial.failure is not None, reversed(run)))
             if len(streak) >= min(len(run), _SUSPECT_STREAK):
-                self._forgotten.update(trial_id for trial_id, _ in streak)
+                yield from ((study.study_name, trial.number) for trial in streak)
 
-    def _add(self, record: Record) -> None:
-        worked = record.failure is None
-        trial = optuna.trial.create_trial(
-            state=TrialState.COMPLETE if worked else TrialState.FAIL,
-            value=(record.cost or 0.0) if worked else None,
-            user_attrs={"key": record.key, "label": record.label, "record": _dump(record)},
-            constraints={"error": self._excess(record)} if worked else None,
-        )
-        self._storage.create_new_trial(self._id, trial)
+    def _believed(self, study: optuna.Study) -> list[Trial]:
+        found = (trial for _, trial in self._finished(study))
+        return [trial for trial in found if (study.study_name, trial.number) not in self._doubtful]
 
-    def _excess(self, record: Record) -> float:
-        return min(record.used(self._checks), 1e9) - 1  # JSON has no infinity
-
-    def _records_of(self, study: int) -> list[Record]:
-        return [r for trial, r in self._finished(study) if trial._trial_id not in self._forgotten]
-
-    def _finished(self, study: int) -> Iterator[tuple[FrozenTrial, Record]]:
+    def _finished(self, study: optuna.Study) -> Iterator[tuple[FrozenTrial, Trial]]:
         """A trial counts from when its record is stored, even if its process then dies."""
-        for trial in self._storage.get_all_trials(study, deepcopy=False):
-            if "record" in trial.user_attrs:
-                if trial._trial_id not in self._parsed:
-                    self._parsed[trial._trial_id] = _parse(trial)
-                yield trial, self._parsed[trial._trial_id]
+        for stored in study.get_trials(deepcopy=False):
+            if "record" in stored.user_attrs:
+                if (place := (study.study_name, stored.number)) not in self._parsed:
+                    self._parsed[place] = _parse(stored)
+                yield stored, self._parsed[place]
+
+    def _add(self, trial: Trial, parameters: Parameters) -> None:
+        self._study.add_trial(
+            optuna.trial.create_trial(
+                state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
+                value=_value(trial),
+                params={name: value for name, (value, _) in parameters.items()},
+                distributions={name: each for name, (_, each) in parameters.items()},
+                user_attrs=_attributes(trial),
+                constraints=None if trial.failure else {"error": self._excess(trial)},
+            )
+        )
+
+    def _excess(self, trial: Trial) -> float:
+        return min(trial.used(self._checks), 1e9) - 1  # JSON has no infinity
+
+    def _abandon(self, key: str) -> None:
+        if trial := self._mine.pop(key, None):
+            with self._guard():
+                self._fail(trial.number)
+
+    def _fail(self, number: int) -> None:
+        with suppress(UpdateFinishedTrialError):
+            self._study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
 
     def _live(self) -> list[FrozenTrial]:
+        """A trial without a claim is given up too: at worst, its owner asks again."""
         live = []
-        for trial in self._storage.get_all_trials(self._id, False, [TrialState.RUNNING]):
-            if trial._trial_id in self._mine or self._alive(trial.user_attrs["owner"]):
+        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            owner = _claim(trial).get("owner")
+            if owner == self._me or (
+                owner and self._watch.is_alive(owner, self._system_attributes(self._study))
+            ):
                 live.append(trial)
             else:
-                self.abandon(trial._trial_id)
+                self._fail(trial.number)
         return live
 
-    def _alive(self, owner: dict[str, Any]) -> bool:
-        """By whether its heartbeat changes, so that clocks need not agree."""
-        if owner["host"] == self._me["host"] and _has_exited(owner):
-            return False
-        key = _beat_key(owner)
-        beat = self._storage.get_study_system_attrs(self._id).get(key)
-        if key not in self._beats or self._beats[key][0] != beat:
-            self._beats[key] = beat, time.monotonic()
-        return time.monotonic() - self._beats[key][1] < DEAD_AFTER_SECONDS
-
     def _beat(self) -> None:
-        while not self._closing.wait(BEAT_SECONDS):
+        while not self._closing.wait(liveness.BEAT_SECONDS):
             with suppress(AutotuneError), storage_errors(self._location):
                 if self._mine:
-                    self._storage.set_study_system_attr(self._id, _beat_key(self._me), time.time())
+                    key = liveness.beat_key(self._me)
+                    self._storage.set_study_system_attr(self._id, key, time.time())
 
 
-def _has_exited(owner: Mapping[str, Any]) -> bool:
-    try:
-        process = psutil.Process(owner["pid"])
-        same = abs(process.create_time() - owner["since"]) < 2
-        return not same or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.NoSuchProcess)
+def _claim(stored: FrozenTrial) -> Mapping[str, Any]:
+    """Who builds what. The first release kept these among the other attributes."""
+    claim: Mapping[str, Any] = stored.user_attrs.get("claim", stored.user_attrs)
+    return claim
 
 
-def _beat_key(owner: Mapping[str, Any]) -> str:
-    return f"autotune:beat:{digest(dict(owner))}"
+def _value(trial: Trial) -> float | None:
+    return None if trial.failure else trial.cost or 0.0
 
 
-def _host() -> str:
-    """Process ids mean the same within one boot of one container."""
-    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
-    local = [boot.read_text(), namespace.stat().st_ino] if namespace.exists() else []
-    return digest([socket.gethostname(), *local])
+def _attributes(trial: Trial) -> dict[str, Any]:
+    return {"key": trial.key, "label": trial.label, "record": _dump(trial)}
 
 
-def _dump(value: Policy | Record) -> Any:
+def _dump(value: Policy | Trial) -> Any:
     return value.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
 
-def _parse(trial: FrozenTrial) -> Record:
+def _parse(stored: FrozenTrial) -> Trial:
     try:
-        return Record.model_validate({**trial.user_attrs["record"], "number": trial.number})
+        return Trial.model_validate({**stored.user_attrs["record"], "number": stored.number})
     except ValidationError:
         raise InputError("the study was written by a newer autotune; upgrade this one") from None

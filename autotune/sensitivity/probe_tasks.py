@@ -9,11 +9,12 @@ from typing import cast
 
 import numpy as np
 
-from autotune.compare import compare, difference, scale_of
+from autotune.compare import compare
 from autotune.graph.cpu import CpuModel, cpu_session, run_session
 from autotune.graph.layers import Layers
 from autotune.graph.selections import with_given_picks
 from autotune.measure.context import Context
+from autotune.metrics import ABS, difference, scale_of
 from autotune.policy import Policy
 from autotune.precision.rewrite import rewrite
 from autotune.precision.rounding import Rounding, simulated, with_roundings
@@ -46,8 +47,9 @@ class _Baseline:
         return scaled
 
 
-def watch(context: Context, index: int) -> tuple[dict[str, Shape], dict[str, float]]:
-    return survey(context.problem.layers, [context.problem.samples[index]], context.threads)
+def watch(context: Context, indices: Sequence[int]) -> tuple[dict[str, Shape], dict[str, float]]:
+    samples = [context.problem.samples[index] for index in indices]
+    return survey(context.problem.layers, samples, context.threads)
 
 
 def row_errors(context: Context, index: int) -> RowErrors | None:
@@ -59,7 +61,7 @@ def row_errors(context: Context, index: int) -> RowErrors | None:
         found = CpuModel(simulated(problem.layers.model, tf32=True), threads=context.threads)(
             sample
         )
-    except Exception:  # as in `probe`
+    except Exception:  # the rows are then drawn without their errors
         return None
     floats = {name: array for name, array in found.items() if is_float(array.dtype)}
     if not floats or any(
@@ -83,11 +85,13 @@ def probe(context: Context, roundings: Mapping[str, Rounding], rows: Sequence[Ro
     try:
         model = with_roundings(base.layers, roundings)
         found = CpuModel(model, problem.scores, base.weights, threads=context.threads)(base.inputs)
-    except Exception:  # the rounding broke something, such as a computed size
+    except Exception as error:
+        if not _is_the_graphs_fault(error):
+            raise
         return np.full((2, len(problem.checks)), math.inf)
-    readings = compare(problem.checks, "abs", found, base.outputs)
+    readings = compare(problem.checks, ABS, found, base.outputs)
     largest = [readings[check.label].error for check in problem.checks]
-    peaks = np.square(np.where(problem.smooth & problem.budget.by_largest, largest, 0))
+    peaks = np.square(np.where(problem.smooth & problem.budget.metric.by_largest, largest, 0))
     return np.array([_variances(context, base.weighted(found), base.outputs), peaks])
 
 
@@ -101,7 +105,9 @@ def noise_floor(context: Context, rows: Sequence[Row]) -> tuple[list[float], dic
     for check in problem.checks:
         if not check.exact and math.isfinite(error := readings[check.label].error):
             last_bit = scale_of(base.outputs[check.output]) * 2.0**-24
-            floors[check.label] = max(error, last_bit if problem.budget.metric == "abs" else 0)
+            floors[check.label] = max(
+                error, last_bit if problem.budget.metric.name == ABS.name else 0
+            )
     variances = _variances(context, base.weighted(found), base.outputs)
     return [v if math.isfinite(v) else 0.0 for v in variances], floors
 
@@ -115,13 +121,18 @@ def fold(context: Context, kept_apart: list[str]) -> list[float]:
         run_session(cpu_session(serialised, fuse=fuse), problem.samples[0])
         for fuse in (True, False)
     )
-    return [reading.rms**2 for reading in compare(problem.checks, "abs", found, base).values()]
+    return [reading.rms**2 for reading in compare(problem.checks, ABS, found, base).values()]
+
+
+def _is_the_graphs_fault(error: Exception) -> bool:
+    """A rounding can break a computed size. ONNX Runtime raises the same for want of memory."""
+    return type(error).__module__.startswith("onnxruntime") and "alloc" not in str(error).lower()
 
 
 def _variances(context: Context, found: Tensors, base: Tensors) -> list[float]:
     """Indices do not move by degrees, so the error of the scores behind them stands in."""
     problem = context.problem
-    readings = compare(problem.checks, "abs", found, base)
+    readings = compare(problem.checks, ABS, found, base)
     variances = []
     for check in problem.checks:
         variance = readings[check.label].rms ** 2
@@ -156,7 +167,7 @@ def _baseline(context: Context, rows: Sequence[Row]) -> _Baseline:
             outputs = CpuModel(layers.model, problem.scores, weights, threads=context.threads)(
                 inputs
             )
-            compare(problem.checks, "abs", outputs, outputs)  # the budget's slices must fit
+            compare(problem.checks, ABS, outputs, outputs)  # the budget's slices must fit
             baseline = _Baseline(layers, inputs, weights, outputs, rows)
             baseline.weighted(outputs)  # and so must the weights
             return baseline

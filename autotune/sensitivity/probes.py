@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.compare import finite
 from autotune.errors import DiskError
 from autotune.formats import FP16
 from autotune.graph.layers import Layer
@@ -22,7 +23,6 @@ from autotune.graph.weights import limits
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session, cores
 from autotune.precision.rounding import Rounding
-from autotune.search.records import finite
 from autotune.sensitivity import probe_tasks
 from autotune.sensitivity.result import SOURCES, GroupProbe, Sensitivity, Source
 from autotune.sensitivity.rows import Row, RowErrors, draw_rows
@@ -37,7 +37,7 @@ _WORK_PER_NODE = 1e6  # each probe is a new session
 _SHARE_FOR_ROWS = 0.5  # more rows add less than more probes do
 _FEWEST_PROBES = 24
 _MOST_PROBES = 200
-_SURVEYED_SAMPLES = 4
+_SAMPLES_FOR_ROWS = 4
 _QUIET_SECONDS = 20.0
 _SPLIT_SHARE = 0.2
 _MOST_SPLITS = 3
@@ -45,7 +45,7 @@ _SMALLEST_NORMAL = 2.0**-14
 _UNPROBED_VARIANCE = 1e-7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Item:
     group: GroupProbe
     source: Source
@@ -76,14 +76,14 @@ class _Prober:
 
     def probe(self, groups: list[list[str]]) -> Sensitivity:
         self._survey()
-        tensors = {t for la in self.layers.active for t in (*la.float_inputs, *la.float_outputs)}
+        active = self.layers.active
+        tensors = sorted({t for la in active for t in (*la.float_inputs, *la.float_outputs)})
         found = Sensitivity(
             groups=[GroupProbe(layers=names) for names in groups],
             probed=False,
-            elements={name: math.prod(self.shapes.get(name, ())) for name in sorted(tensors)},
-            depths={
-                la.node.name: _depth(la, self.shapes) for la in self.layers.active if la.is_product
-            },
+            elements={name: math.prod(self.shapes.get(name, ())) for name in tensors},
+            ranges={name: self.ranges[name] for name in tensors if name in self.ranges},
+            depths={la.node.name: _depth(la, self.shapes) for la in active if la.is_product},
             floor=[0.0] * len(self.problem.checks),
             noise_floor={},
         )
@@ -117,15 +117,17 @@ class _Prober:
         return succeeded
 
     def _survey(self) -> None:
-        indices = self.problem.searched[:_SURVEYED_SAMPLES]
-        tasks = [Task(probe_tasks.watch, (index,)) for index in indices]
-        by_row = {index: Task(probe_tasks.row_errors, (index,)) for index in self._alike(indices)}
-        if self._run([*tasks, *by_row.values()]):
-            self._row_errors = {index: task.value for index, task in by_row.items()}
-            self.shapes.update(tasks[0].value[0])
-            for task in tasks:
-                for name, size in task.value[1].items():
-                    self.ranges[name] = max(self.ranges.get(name, 0.0), size)
+        """Ranges come from every sample, since one that overflows may be anywhere."""
+        count, workers = len(self.problem.samples), self.session.pool.size
+        tasks = [Task(probe_tasks.watch, (range(i, count, workers),)) for i in range(workers)]
+        alike = self._alike(self.problem.searched[:_SAMPLES_FOR_ROWS])
+        by_row = {index: Task(probe_tasks.row_errors, (index,)) for index in alike}
+        self._run([*tasks[:count], *by_row.values()])
+        self._row_errors = {index: task.value for index, task in by_row.items()}
+        self.shapes.update(tasks[0].value[0] if tasks[0].value else {})
+        for task in tasks:
+            for name, size in task.value[1].items() if task.value else ():
+                self.ranges[name] = max(self.ranges.get(name, 0.0), size)
 
     def _alike(self, indices: Sequence[int]) -> list[int]:
         """The samples whose rows can be put in one batch with the first one's."""
@@ -152,7 +154,9 @@ class _Prober:
             batch = max(len(self.problem.samples[0][batched[0]]), 1)
             affordable = allowed * batch / (work * min(max(wanted, 1), _MOST_PROBES))
             count = int(min(_SHARE_FOR_ROWS * affordable, batch))
-            hardest = min(max(count, 1), batch - count) if self.problem.budget.by_largest else 0
+            hardest = (
+                min(max(count, 1), batch - count) if self.problem.budget.metric.by_largest else 0
+            )
             self.rows = draw_rows(self._row_errors, count, hardest)
             work *= len(self.rows) / batch
         work += _WORK_PER_NODE * len(self.layers.by_name)
@@ -191,33 +195,32 @@ class _Prober:
         return "underflow" if vanishes else None
 
     def _bisect(self, items: list[_Item], count: int) -> bool:
+        """False if no probe finished. Items whose probes did not get the others' mean."""
         size = 1 if len(items) <= count else math.ceil(2 * len(items) / count)
         fresh = [items[start : start + size] for start in range(0, len(items), size)]
         blocks: list[tuple[list[_Item], Array]] = []
+        values: dict[_Item, Array] = {}
         spent, told = 0, self.session.seconds
         while fresh:
             tasks = [Task(probe_tasks.probe, (_merged(block), self.rows)) for block in fresh]
-            if not self._run(tasks):
-                return spent > 0
+            self._run(tasks)
             spent += len(tasks)
             if self.session.seconds > told + _QUIET_SECONDS:
                 told = self.session.seconds
                 log.info("Ran %d of about %d probes", spent, max(spent, min(count, len(items))))
             for block, task in zip(fresh, tasks, strict=True):
-                blocks.append((block, task.value))
-                variance, peak = (list(map(finite, v)) for v in (task.value / len(block)).tolist())
-                for item in block:
-                    item.group.variance[item.source], item.group.peak[item.source] = variance, peak
-            totals = sum(np.where(np.isfinite(v), v, 0) for _, v in blocks) + 1e-300
-            blocks.sort(key=lambda pair: (len(pair[0]) > 1, (pair[1] / totals).max()))
-            fresh = []
-            while blocks and len(blocks[-1][0]) > 1 and len(fresh) < max(count // 6, 2):
-                fatal = np.isinf(blocks[-1][1]).any()  # worth finding even beyond the budget
-                if spent + len(fresh) + 2 > count * (3 if fatal else 1):
-                    break
-                block = blocks.pop()[0]
-                fresh += [block[: len(block) // 2], block[len(block) // 2 :]]
-        return True
+                if task.value is not None:
+                    blocks.append((block, task.value))
+                    values.update(dict.fromkeys(block, task.value / len(block)))
+            fresh = [] if self.give_up() else _halve_largest(blocks, count, spent)
+        known = [np.where(np.isfinite(value), value, 0) for value in values.values()]
+        mean = sum(known) / max(len(known), 1)
+        for item in items if values else ():
+            variance, peak = (
+                list(map(finite, v)) for v in np.asarray(values.get(item, mean)).tolist()
+            )
+            item.group.variance[item.source], item.group.peak[item.source] = variance, peak
+        return bool(values) or not items
 
     def _split(self, found: Sensitivity) -> None:
         """Where the evidence points inside one of a few groups, let its layers stand alone."""
@@ -234,6 +237,22 @@ class _Prober:
         items = self._items([part for each in parts.values() for part in each])
         if self._bisect(items, len(items)):
             found.groups = [part for g in found.groups for part in parts.get(id(g), [g])]
+
+
+def _halve_largest(
+    blocks: list[tuple[list[_Item], Array]], count: int, spent: int
+) -> list[list[_Item]]:
+    """Take the blocks with the most error out of `blocks`, and return their halves."""
+    totals = sum(np.where(np.isfinite(v), v, 0) for _, v in blocks) + 1e-300
+    blocks.sort(key=lambda pair: (len(pair[0]) > 1, (pair[1] / totals).max()))
+    halves: list[list[_Item]] = []
+    while blocks and len(blocks[-1][0]) > 1 and len(halves) < max(count // 6, 2):
+        fatal = np.isinf(blocks[-1][1]).any()  # worth finding even beyond the budget
+        if spent + len(halves) + 2 > count * (3 if fatal else 1):
+            break
+        block = blocks.pop()[0]
+        halves += [block[: len(block) // 2], block[len(block) // 2 :]]
+    return halves
 
 
 def _places(layer: Layer, source: Source) -> tuple[tuple[int, ...], tuple[int, ...]]:

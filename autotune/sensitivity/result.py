@@ -32,6 +32,8 @@ class Sensitivity(BaseModel):
     probed: bool
     elements: dict[str, int]
     """The size of each tensor at the shapes that are timed."""
+    ranges: dict[str, float]
+    """The largest finite magnitude of each tensor."""
     depths: dict[str, int]
     """The length of each product's sums."""
     floor: list[float]

@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 
 from autotune.backends.base import Runner
-from autotune.backends.capabilities import Capabilities
+from autotune.backends.capabilities import Capabilities, Traits
 from autotune.backends.simulate import Simulate
 from autotune.errors import BackendError
 from autotune.summary import Environment
@@ -120,7 +120,7 @@ class _Backend(Simulate):
             "compensated_fp16",
             "compensated_concat",
         )
-        return Capabilities(offered=("fp16", "bf16", "fp32", *forms))
+        return Capabilities(offered=("fp16", "bf16", "fp32", *forms), traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True))
 
     def build(self, model, folder, options, samples):
         built = super().build(model, folder, options, samples)

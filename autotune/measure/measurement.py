@@ -1,32 +1,46 @@
-"""One finished trial, as a study stores it. It holds no budget, so another budget can reuse it."""
+"""What is known of one built policy. It holds no budget, so another budget can reuse it."""
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import TypeVar
 
-from pydantic import BaseModel
+import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from autotune.budget import Check
-from autotune.compare import share
+from autotune.compare import finite, share
 from autotune.measure.examine import Findings
-from autotune.measure.tasks import Timing
 from autotune.policy import Policy, policy_key
 
-_BARRIER_GAIN = 0.05
+M = TypeVar("M", bound="Measurement")
 
 
-class Record(BaseModel):
-    version: Literal[1] = 1
-    number: int = 0
-    label: str
+@dataclass(frozen=True)
+class Timing:
+    median: float
+    spread: float
+
+    @classmethod
+    def of(cls, times: Sequence[float]) -> Timing | None:
+        if not times:
+            return None
+        low, high = np.percentile(times, [25, 75])
+        return cls(statistics.median(times), float(high - low))
+
+
+class Measurement(BaseModel):
+    """`errors` and `rms` are by check. None stands for a NaN, an infinity or a wrong shape."""
+
+    model_config = ConfigDict(frozen=True)
+
     policy: Policy
     failure: str | None = None
     """Why it could not be built or run."""
-    limits: str = ""
-    """The limits on time and memory in force, since under others a failure may not recur."""
     unstable: str | None = None
     fault: str | None = None
     """A NaN, a wrong shape or wrong indices, in words."""
@@ -36,11 +50,6 @@ class Record(BaseModel):
     tie_gap: float = 0.0
     latency_ms: float | None = None
     spread_ms: float | None = None
-    cost: float | None = None
-    """Latency over that of the baseline on the same machine; in simulation, modelled."""
-    kernels: list[tuple[list[str], float]] = []
-    seconds: float = 0.0
-    reused: bool = False
 
     @cached_property
     def key(self) -> str:
@@ -48,14 +57,11 @@ class Record(BaseModel):
 
     @property
     def sound(self) -> bool:
+        """It was built, and it repeats its answers."""
         return self.failure is None and self.unstable is None
 
-    @property
-    def handicap(self) -> float:
-        """A factor on its time: callers must bind each barrier, so each must earn its place."""
-        return math.exp(min(_BARRIER_GAIN * len(self.policy.barriers), 100))
-
     def shares(self, checks: Sequence[Check]) -> list[float]:
+        """Each check's error as a share of its limit."""
         errors = (self.errors.get(check.label) for check in checks)
         return [
             math.inf if error is None else share(error, check.limit)
@@ -70,7 +76,7 @@ class Record(BaseModel):
         """The share of the budget that the worst check takes. One or less passes."""
         return max(self.shares(checks)) if self.sound else math.inf
 
-    def with_findings(self, findings: Findings) -> Record:
+    def with_findings(self: M, findings: Findings) -> M:
         readings = findings.readings
         update = {
             "unstable": findings.unstable,
@@ -82,11 +88,7 @@ class Record(BaseModel):
         }
         return self.model_copy(update=update)
 
-    def with_timing(self, timing: Timing | None) -> Record:
+    def with_timing(self: M, timing: Timing | None) -> M:
         if timing is None:
             return self
         return self.model_copy(update={"latency_ms": timing.median, "spread_ms": timing.spread})
-
-
-def finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -1,0 +1,209 @@
+"""Summing up one engine: its figures and the policy to save."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from autotune._version import __version__
+from autotune.api.result import PolicyFile, Result
+from autotune.compare import finite
+from autotune.errors import BudgetNotMet
+from autotune.graph.fingerprint import fingerprint
+from autotune.measure.measurement import Measurement
+from autotune.measure.problem import Problem
+from autotune.measure.session import Session
+from autotune.measure.tasks import CONFIRM_RUNS, Confirmed
+from autotune.policy import Policy, Provenance, SavedBudget
+from autotune.precision.plan import make_plan
+from autotune.report.verdict import round_up, worded
+from autotune.report.wording import shell_word
+from autotune.summary import Binding, Candidate, Engine, Environment, Layer, Status, Summary
+
+Command = Literal["tune", "build", "verify"]
+
+
+def candidate(problem: Problem, found: Measurement, label: str) -> Candidate:
+    used = max(found.shares(problem.checks))
+    status: Status = "met" if used <= 1 else "missed"
+    if not found.sound:
+        status = "failed" if found.failure else "unstable"
+    return Candidate(
+        **found.model_dump(include={"latency_ms", "spread_ms", "errors"}),
+        number=0,
+        label=label,
+        status=status,
+        budget_used=finite(used),
+        precisions=Counter(layer.precision for layer in plain_layers(problem, found.policy)),
+        barriers=len(found.policy.barriers),
+        message=found.failure or found.unstable or found.fault,
+    )
+
+
+def summarise(
+    command: Command,
+    problem: Problem,
+    environment: Environment,
+    found: Measurement,
+    confirmed: Confirmed | None,
+    *,
+    may_pass: bool = True,
+    **details: Any,
+) -> Summary:
+    """`confirmed` is there if confirmation ran, whether or not the budget was met."""
+    checks, measured = problem.checks, environment.backend != "simulate"
+    met = may_pass and found.used(checks) <= 1
+    engine = None
+    if confirmed is not None and (met or command == "verify"):
+        engine = Engine(
+            file=confirmed.built.engine.name,
+            sha256=confirmed.sha256,
+            bindings=tuple(_in_model(problem, binding) for binding in confirmed.bindings),
+            recipe=confirmed.built.recipe,
+        )
+    errors = {check.label: found.errors.get(check.label) for check in checks}
+    exact = tuple(check.label for check in checks if check.exact)
+    passing = {}
+    if not met and found.sound and None not in errors.values() and not any(map(errors.get, exact)):
+        limits = ((check.label, check.limit) for check in checks if not check.exact)
+        passing = {label: max(limit, round_up(errors[label] or 0)) for label, limit in limits}
+    if "winner" not in details:
+        winner = candidate(problem, found, "given" if command == "verify" else "policy")
+        details["winner"] = winner.model_copy(
+            update={"precisions": {}} if command == "verify" else {}
+        )
+    if met and not measured and command != "verify":
+        data = " --data SAMPLES" if problem.data.kind == "real" else ""
+        details["next_command"] = (
+            f"autotune {shell_word(problem.name)} --from-policy policy.json{data}"
+        )
+    summary = Summary(
+        **found.model_dump(include={"latency_ms", "spread_ms", "ties", "tie_gap"}),
+        command=command,
+        model=problem.name,
+        met=met,
+        measured=measured,
+        backend=environment.backend,
+        verdict="",
+        metric=problem.budget.metric.name,
+        budget={check.label: check.limit for check in checks},
+        errors=errors,
+        exact=exact,
+        runs=confirmed.runs if confirmed else {},
+        passing_budget=passing,
+        barriers=found.policy.barriers,
+        options=found.policy.options,
+        engine=engine,
+        data=problem.data,
+        environment=environment,
+        autotune=__version__,
+        **details,
+    )
+    return worded(summary)
+
+
+def _in_model(problem: Problem, binding: Binding) -> Binding:
+    """`binding`, with what it is to the model: a barrier, or a tensor of another type."""
+    like = (problem.samples if binding.role == "input" else problem.expected)[0].get(binding.name)
+    if like is None:
+        return binding.model_copy(update={"role": "barrier"})
+    if (like.dtype.name, binding.dtype) == ("int64", "int32"):
+        return binding.model_copy(update={"model_dtype": "int64"})
+    return binding
+
+
+def conclude(
+    command: Command,
+    session: Session,
+    problem: Problem,
+    found: Measurement,
+    confirmed: Confirmed | None,
+    inputs: Sequence[Path],
+    saved: Policy | None = None,
+    source: PolicyFile | None = None,
+    **details: Any,
+) -> Result:
+    """Return the result of `tune` or `build`, or raise BudgetNotMet with it.
+
+    `saved` is the policy that a build was given, and `source` its file.
+    """
+    if confirmed is not None:
+        note_confirmation(session, confirmed)
+    if "layers" not in details:
+        details["layers"] = plain_layers(problem, found.policy)
+    summary = summarise(
+        command,
+        problem,
+        session.description.environment,
+        found,
+        confirmed,
+        plugins=tuple(map(str, session.settings.plugins)),
+        seconds=round(session.seconds, 1),
+        warnings=tuple(session.warnings),
+        **details,
+    )
+    folder = confirmed.built.engine.parent if confirmed and summary.met else None
+    policy = _policy_to_save(summary, problem, found.policy)
+    if saved is not None:
+        policy = _with_origin(policy, saved)
+    result = Result(summary, policy, folder, inputs, source)
+    if not summary.met:
+        raise BudgetNotMet(result)
+    return result
+
+
+def note_confirmation(session: Session, confirmed: Confirmed) -> None:
+    session.warn(*confirmed.warnings)
+    runs = confirmed.runs
+    if session.measures and confirmed.measurement.sound and min(runs.values()) < CONFIRM_RUNS:
+        why = "in the time allowed" if runs["replays"] else "as no CUDA graph could be captured"
+        session.warn(
+            f"confirmation checked {runs['plain']} plain runs and {runs['replays']} graph "
+            f"replays, not {CONFIRM_RUNS} of each, {why}"
+        )
+
+
+def plain_layers(problem: Problem, policy: Policy) -> list[Layer]:
+    if problem.model is None:
+        return []
+    layers = problem.layers
+    return [
+        Layer(
+            name=name,
+            operator=layers.by_name[name].node.op_type,
+            precision=precision,
+            reason=None if precision == "fp16" else "set by the policy",
+        )
+        for name, precision in make_plan(layers, policy).precisions.items()
+    ]
+
+
+def _policy_to_save(summary: Summary, problem: Problem, policy: Policy) -> Policy:
+    budget, where = problem.budget, summary.environment
+    update = {
+        "budget": SavedBudget.model_validate(
+            {"max_err": budget.limits, "metric": budget.metric.name, "tie_tol": budget.tie_tol}
+        ),
+        "model": fingerprint(problem.layers.model, policy),
+        "tuned_on": Provenance(
+            backend=where.backend,
+            runtime=f"{where.runtime} {where.version}",
+            gpu=where.gpu,
+            data=problem.data.kind,
+            latency_ms=summary.latency_ms and float(f"{summary.latency_ms:.3g}"),
+            errors={label: e and round_up(e) for label, e in summary.errors.items()},
+        ),
+    }
+    return policy.model_copy(update=update)
+
+
+def _with_origin(policy: Policy, saved: Policy) -> Policy:
+    """A build tunes nothing, so the record of the tuning stays. Its own is result.json."""
+    update: dict[str, object] = {"schema_url": saved.schema_url}
+    if saved.tuned_on is not None:
+        update["tuned_on"] = saved.tuned_on
+    if saved.model is not None and policy.model is not None:
+        update["model"] = policy.model.model_copy(update={"weights": saved.model.weights})
+    return policy.model_copy(update=update)

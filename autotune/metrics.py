@@ -1,0 +1,100 @@
+"""The ways to measure an output's error against the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.errors import InputError, some
+from autotune.tensors import Array
+
+MetricSource = str | Callable[[Array, Array], float]
+
+CUSTOM = "custom"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: Callable[[Array, Array], float | Array]
+    """Of the values found and those expected."""
+    pooled: bool = False
+    """`function` gives an error for each row, and the mean over all samples' rows is judged.
+    Otherwise it gives one number, and the worst sample's is judged."""
+    by_largest: bool = False
+    """A single value decides the error."""
+    relative: bool = False
+    """The error is in units of the reference's largest magnitude."""
+    power: float | None = None
+    """The error grows as this power of the RMS error. The search estimates it if it is None."""
+
+
+METRICS: dict[str, Metric] = {}
+
+
+def register(new: Metric) -> Metric:
+    """Let `--metric` and policies name `new`."""
+    METRICS[new.name] = new
+    return new
+
+
+def metric_for(source: MetricSource) -> Metric:
+    if callable(source):
+        return Metric(CUSTOM, source)
+    if not isinstance(source, str):
+        raise InputError(f"the metric must be a name or a function, not {source!r}")
+    if (name := source.lower().replace("-", "")) not in METRICS:
+        raise InputError(f"unknown metric {name!r}; use {some(METRICS)}")
+    return METRICS[name]
+
+
+def difference(found: Array, expected: Array) -> Array:
+    """Absolute, and zero where both hold the same infinity."""
+    wide = np.result_type(np.float32, *(a.dtype for a in (found, expected) if a.itemsize > 2))
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = np.asarray(np.abs(np.subtract(found, expected, dtype=wide)))
+    if not np.isfinite(gap.max(initial=0)):
+        gap = np.where(found == expected, 0, gap)
+    return gap
+
+
+def scale_of(expected: Array) -> float:
+    size = np.abs(expected.astype(np.float64 if expected.itemsize > 4 else np.float32))
+    return float(size.max(initial=0, where=size < np.inf))
+
+
+def root_mean_square(values: Array) -> float:
+    return math.sqrt(np.square(values, dtype=np.float64).mean())
+
+
+def _largest(found: Array, expected: Array) -> float:
+    return float(difference(found, expected).max())
+
+
+def _cosine_distance(found: Array, expected: Array) -> float:
+    """One minus the cosine, for the worst item of the batch."""
+    items = len(expected) if expected.ndim > 1 else 1
+    units = []
+    for array in (found, expected):
+        rows = np.where(np.isfinite(expected), array, 0).reshape(items, -1)
+        norms = np.linalg.norm(rows, axis=1, keepdims=True)
+        units.append(rows / np.where(norms > 0, norms, 1))
+    distance = np.square(units[0] - units[1]).sum(axis=1) / 2  # keeps its digits near zero
+    return float(np.where(units[0].any(axis=1) == units[1].any(axis=1), distance, 1).max())
+
+
+def _top1_differs(found: Array, expected: Array) -> Array:
+    while expected.ndim > 2 and expected.shape[-1] == 1:  # as after global pooling
+        found, expected = found[..., 0], expected[..., 0]
+    picked = np.take_along_axis(expected, found.argmax(-1)[..., None], -1)
+    return np.asarray(picked < expected.max(-1, keepdims=True))
+
+
+ABS = register(Metric("abs", _largest, by_largest=True, power=1))
+register(Metric("rel", _largest, by_largest=True, relative=True, power=1))
+register(Metric("rmse", lambda *both: root_mean_square(difference(*both)), power=1))
+register(Metric("cosine", _cosine_distance, power=2))
+TOP1 = register(Metric("top1", _top1_differs, pooled=True, power=1))

@@ -1,0 +1,86 @@
+"""A Summary's verdict, in words."""
+
+from __future__ import annotations
+
+import math
+from decimal import ROUND_CEILING, Context
+
+from autotune.compare import share
+from autotune.summary import Stop, Summary
+
+FINISH = "To finish on a GPU, run: "
+
+_STOPS = {
+    Stop.CONVERGED: "no predicted gain exceeds timing noise",
+    Stop.EXHAUSTED: "no other policy is likely to meet the budget",
+    Stop.SAVED_POLICY: "the saved policy meets the budget",
+    Stop.TRIAL_LIMIT: "it reached the limit of {limit} builds",
+    Stop.TIME_LIMIT: "it reached the time limit",
+    Stop.INTERRUPTED: "it was interrupted",
+}
+
+
+def worded(summary: Summary) -> Summary:
+    """`summary` with its fields `stopped` and `verdict` filled in from the others."""
+    verdict = sentences(summary)
+    if summary.next_command:
+        verdict += f" {FINISH}{summary.next_command}"
+    return summary.model_copy(update={"stopped": _stopped(summary), "verdict": verdict})
+
+
+def sentences(summary: Summary) -> str:
+    """The verdict, without the command that finishes a simulated run."""
+
+    def used(label: str) -> float:
+        error = summary.errors[label]
+        return math.inf if error is None else share(error, summary.budget[label])
+
+    label = max(summary.errors, key=used)
+    error, exact = summary.errors[label], label in summary.exact
+    how = "" if summary.measured else " in simulation"
+    how += " on random inputs" if summary.data.kind == "random" else ""
+    figure = (
+        f"{summary.metric} error {error or 0:.3g} on {label}, against {summary.budget[label]:g}"
+    )
+    if summary.met:
+        speed = "" if summary.latency_ms is None else f", at {summary.latency_ms:.3f} ms"
+        unbuilt = " No engine was built." if summary.next_command else ""
+        return f"Budget met{how}: {'every value matches' if exact else figure}{speed}.{unbuilt}"
+
+    closest = summary.winner
+    assert closest is not None
+    if closest.status == "unstable":
+        figure = f"it is unstable: {closest.message}"
+    elif closest.status == "failed" or error is None or exact:
+        figure = closest.message or figure
+    subject = f". The closest candidate ({closest.label}):" if summary.command == "tune" else ":"
+    return " ".join([f"Budget not met{how}{subject} {figure}.", *_advice(summary)])
+
+
+def round_up(value: float) -> float:
+    """To two digits."""
+    if not value or not math.isfinite(value):
+        return value
+    return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(value)))
+
+
+def _stopped(summary: Summary) -> str | None:
+    return summary.stop and _STOPS[summary.stop].format(limit=summary.trial_limit)
+
+
+def _advice(summary: Summary) -> list[str]:
+    found = []
+    if gap := summary.tie_gap:
+        found.append(
+            f"Where picks differ, the reference's scores are up to {gap:.2g} apart; if that is a "
+            f"tie for you, add --tie-tol {round_up(gap):g}."
+        )
+    low = [label for label, floor in summary.noise_floor.items() if summary.budget[label] < floor]
+    found += [
+        f"The budget on {label} is tighter than fp32's own rounding noise for this model: its "
+        f"noise floor is about {summary.noise_floor[label]:.2g}."
+        for label in low[:1]
+    ]
+    if summary.stop not in (None, Stop.EXHAUSTED):
+        found.append(f"The search stopped because {_stopped(summary)}.")
+    return found

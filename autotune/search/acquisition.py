@@ -1,0 +1,147 @@
+"""Choosing the next point to build, by constrained expected improvement.
+
+Candidates come from the knapsack and from local search. Each is scored on draws from the models'
+posteriors: by the share of time that it saves, in the draws where it is accepted.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from autotune.policy import Options
+from autotune.search.assessment import Assessment
+from autotune.search.models import knapsack
+from autotune.search.models.latency import LatencyModel
+from autotune.search.models.prior import Tf32
+from autotune.search.space import Point, as_array, narrowed
+from autotune.tensors import Array
+
+TIMING_NOISE = 0.01
+
+_DRAWS = 96
+_KNAPSACK_DRAWS = 3
+_ENUMERABLE = 2500  # points
+_NEIGHBOURS = 24
+_LEAST_IMPROVEMENT = 0.003
+_LEAST_IMPROVEMENT_IN_SIMULATION = 0.0003
+_LEAST_CHANCE = 0.03  # of being accepted, while nothing has been
+
+
+class Acquisition:
+    """One round of draws. `pending` are being built, and may yet set the time to beat."""
+
+    def __init__(self, now: Assessment, pending: Sequence[Point], rng: np.random.Generator) -> None:
+        self._now, self._space, self._rng = now, now.setting.space, rng
+        self._best, self._pending = now.best.point if now.best else None, pending
+        self._variants = self._options_to_try()
+        timed = [(each.point, each.trial) for each in now.trials if each.trial.failure is None]
+        variants = [*self._variants, *(point.options for point in pending)]
+        self._latency = LatencyModel(self._space, now.setting.costs, now.tf32, timed, variants)
+        self._time_draws = self._latency.sample(_DRAWS, rng)
+        self._error_draws = now.errors.sample(_DRAWS, rng)
+
+    def ranked(self) -> Iterator[Point]:
+        """Those whose expected improvement is worth a build, the largest first."""
+        candidates = [(self._candidates(options), options) for options in self._variants]
+        times = np.vstack([self._times(*each) for each in candidates])
+        accepted = np.vstack([self._accepted(*each) for each in candidates])
+        to_beat = np.full(_DRAWS, 2 * times.max())
+        for point in filter(None, (self._best, *self._pending)):
+            row = as_array([point]), point.options
+            counts = point is self._best or self._accepted(*row)[0]
+            to_beat = np.minimum(to_beat, np.where(counts, self._times(*row)[0], np.inf))
+
+        timed = self._space.traits.timed
+        saved = 1 - (TIMING_NOISE if timed else 0) - times / to_beat
+        improvement = (np.maximum(saved, 0) * accepted).mean(axis=1)
+        least = _LEAST_IMPROVEMENT if timed else _LEAST_IMPROVEMENT_IN_SIMULATION
+        least = least if self._best else _LEAST_CHANCE / 2  # each then saves about half
+        rows = [(row, options) for each, options in candidates for row in each]
+        for index in np.argsort(-improvement, kind="stable"):
+            if improvement[index] < least:
+                return
+            yield self._point(*rows[index])
+
+    def most_accurate(self) -> Point:
+        found = []
+        for options in self._variants[: 2 if self._now.tf32 is Tf32.AS_ASKED else 1]:
+            errors = np.where(self._allowed(options), self._errors(options), np.inf)
+            found.append((errors.min(axis=1).sum(), self._point(errors.argmin(axis=1), options)))
+        return min(found, key=lambda pair: pair[0])[1]
+
+    def _point(self, choices: Array, options: Options) -> Point:
+        return Point(tuple(choices.tolist()), options, self._now.repairs.barriers)
+
+    def _times(self, choices: Array, options: Options) -> Array:
+        return self._latency.predict(choices, options, self._time_draws[1:])
+
+    def _accepted(self, choices: Array, options: Options) -> Array:
+        errors, luck = self._now.errors, self._now.acceptance.most_luck
+        return errors.excess(choices, options.tf32, self._error_draws, self._rng, luck)[:, 1:] <= 0
+
+    def _errors(self, options: Options) -> Array:
+        return self._now.errors.terms(options.tf32, self._error_draws)
+
+    def _options_to_try(self) -> list[Options]:
+        """The best candidate's options first, then those that are one change away."""
+        space, tf32_matters = self._space, self._now.tf32 is Tf32.AS_ASKED
+        centre = self._best.options if self._best else space.usual_options
+        if not tf32_matters:
+            centre = centre.model_copy(update={"tf32": True})
+        changes: list[Mapping[str, object]] = [{"tf32": not centre.tf32}] if tf32_matters else []
+        for each in space.alternatives:
+            applied = all(getattr(centre, name) == value for name, value in each.items())
+            changes.append({name: getattr(space.base, name) for name in each} if applied else each)
+        return [centre, *(centre.model_copy(update=change) for change in changes)]
+
+    def _allowed(self, options: Options) -> Array:
+        if self._now.tf32.applies(options.tf32):
+            return self._now.allowed
+        return narrowed(self._now.allowed, np.array([f.needs_tf32 for f in self._space.formats]))
+
+    def _candidates(self, options: Options) -> Array:
+        """By candidate and group. A small space is listed whole."""
+        allowed, costs = self._allowed(options), self._now.setting.costs
+        if np.log(allowed.sum(axis=1)).sum() <= math.log(_ENUMERABLE):
+            return np.array(list(itertools.product(*map(np.flatnonzero, allowed))), np.intp)
+        errors = self._errors(options)
+        explores = options is self._variants[0] and self._space.traits.timed
+        found = [
+            knapsack.solve(costs, *self._latency.terms(options, draw), errors, allowed)
+            for draw in self._time_draws[: _KNAPSACK_DRAWS if explores else 1]
+        ]
+        if self._best is not None:
+            found.append(self._neighbours(as_array([self._best])[0], options, errors, allowed))
+        rows = np.vstack(found)
+        return np.asarray(rows[allowed[np.arange(len(allowed)), rows].all(axis=1)])
+
+    def _neighbours(self, best: Array, options: Options, errors: Array, allowed: Array) -> Array:
+        """Local search: the best's most promising savings, alone, together, and traded for a
+        raise elsewhere."""
+        times = self._latency.terms(options, self._time_draws[0])[0]
+        groups = np.arange(len(best))
+        saved = times[groups, best][:, None] - times
+        added = errors - errors[groups, best][:, None]
+
+        def top(merit: Array, wanted: Array) -> list[tuple[int, int]]:
+            order = np.argsort(-np.where(wanted & allowed, merit, -np.inf), axis=None)
+            moves = [divmod(int(i), times.shape[1]) for i in order[:_NEIGHBOURS]]
+            return [move for move in moves if wanted[move] and allowed[move]]
+
+        def a_few(moves: list[tuple[int, int]]) -> list[tuple[int, int]]:
+            return [moves[i] for i in self._rng.permutation(len(moves))[: self._rng.integers(1, 4)]]
+
+        savings = top(saved / (np.maximum(added, 0) + 0.01), saved > 0)
+        raises = top(-added / (np.abs(saved) + 1e-9), added < 0)
+        plans = [[], *([move] for move in savings), *(savings[:n] for n in range(2, len(savings)))]
+        if savings and raises:
+            plans += [a_few(savings) + a_few(raises) for _ in range(3 * _NEIGHBOURS)]
+        rows = np.tile(best, (len(plans), 1))
+        for row, plan in zip(rows, plans, strict=True):
+            for group, choice in reversed(plan):
+                row[group] = choice
+        return rows

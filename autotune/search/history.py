@@ -1,0 +1,134 @@
+"""Everything that a search has observed, in order. All that it concludes follows from this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from autotune.measure.measurement import Measurement, Timing
+from autotune.policy import Policy
+
+
+class Origin(str, Enum):
+    """Why a policy was built. The value is also the label of a trial that has no other."""
+
+    SEED = "seed"
+    SAVED_POLICY = "saved policy"
+    SAMPLED = "mix"
+    MOST_ACCURATE = "most accurate"
+    BARRIERS = "barriers"
+    RAISED_REGION = "raised region"
+    BISECTION = "bisection"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    policy: Policy
+    origin: Origin
+    label: str = ""
+    parent: str | None = None
+    """The key of the miscompiled trial that this tries to repair."""
+    stock: bool = False
+
+
+class Trial(Measurement):
+    """One build, measured on the search's samples. Studies store it as JSON."""
+
+    version: Literal[1] = 1
+    number: int = 0
+    origin: Origin
+    label: str
+    """For display only."""
+    parent: str | None = None
+    cost: float | None = None
+    """Latency over that of the baseline on the same machine; in simulation, modelled."""
+    kernels: Sequence[tuple[list[str], float]] = ()
+    """The layers and the milliseconds of each kernel."""
+    seconds: float = 0.0
+    limits: str = ""
+    """The limits on time and memory in force, since under others a failure may not recur."""
+    reused: bool = False
+    """Measured for another budget."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        """The first release stored only the label."""
+        if "origin" in data:
+            return data
+        label = "mix" if data["label"].startswith(("mix", "finest")) else data["label"]
+        return {**data, "origin": label if label in {o.value for o in Origin} else Origin.SEED}
+
+
+@dataclass(frozen=True)
+class Validated:
+    """A finalist's measurement on every sample, the held-out ones included."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The measurement with which a finalist failed confirmation."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class TimedInTurn:
+    """By key; None where it could not be timed."""
+
+    timings: Mapping[str, Timing | None]
+
+
+@dataclass(frozen=True)
+class Relaxed:
+    """From here on, whether a stock policy's accuracy is enough in place of the full margin."""
+
+    relaxed: bool
+
+
+Entry = Trial | Validated | Rejected | TimedInTurn | Relaxed
+
+
+@dataclass(frozen=True)
+class History:
+    entries: tuple[Entry, ...] = ()
+
+    def plus(self, *entries: Entry) -> History:
+        return History((*self.entries, *entries))
+
+    @cached_property
+    def trials(self) -> dict[str, Trial]:
+        """By key, in order of number. Of two for one policy, a success outranks a failure."""
+        unique: dict[str, Trial] = {}
+        found = (entry for entry in self.entries if isinstance(entry, Trial))
+        for trial in sorted(found, key=lambda trial: trial.failure is not None):
+            unique.setdefault(trial.key, trial)
+        return dict(sorted(unique.items(), key=lambda item: item[1].number))
+
+    @property
+    def builds(self) -> int:
+        return sum(not trial.reused for trial in self.trials.values())
+
+    @cached_property
+    def validated(self) -> dict[str, Trial]:
+        return {e.trial.key: e.trial for e in self.entries if isinstance(e, Validated)}
+
+    @cached_property
+    def rejected(self) -> dict[str, Trial]:
+        return {e.trial.key: e.trial for e in self.entries if isinstance(e, Rejected)}
+
+    @cached_property
+    def timings(self) -> dict[str, Timing | None]:
+        rounds = (e.timings for e in self.entries if isinstance(e, TimedInTurn))
+        return {key: timing for each in rounds for key, timing in each.items()}
+
+    @property
+    def relaxed(self) -> bool:
+        return next((e.relaxed for e in reversed(self.entries) if isinstance(e, Relaxed)), False)

@@ -1,0 +1,259 @@
+"""The loop: assess the history, take the one step that it calls for, and append the result."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from threadpoolctl import threadpool_limits
+
+from autotune.errors import BackendError
+from autotune.measure import tasks
+from autotune.measure.session import Session
+from autotune.policy import policy_key
+from autotune.search import finalists, progress
+from autotune.search.assessment import Assessment
+from autotune.search.engines import Engines
+from autotune.search.history import (
+    Entry,
+    History,
+    Proposal,
+    Rejected,
+    Relaxed,
+    TimedInTurn,
+    Trial,
+    Validated,
+)
+from autotune.search.sampler import Pending, PolicySampler, parameters
+from autotune.search.setting import Observed, Setting
+from autotune.search.study import Study
+from autotune.summary import Stop
+
+log = logging.getLogger(__name__)
+
+_FAILURES_TO_GIVE_UP = 3
+_MOST_REJECTIONS = 4  # of finalists, after which nothing new is built
+_REFRESH_SECONDS = 0.5  # between looks at what other processes have finished
+# The builds that must fit in the time left: to start another, and to check several finalists.
+_BUILDS_TO_GO_ON, _BUILDS_TO_BE_THOROUGH = 1.5, 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    final: Assessment
+    stop: Stop
+    chosen: Observed
+    """The winner, or on a miss the closest candidate."""
+    trial: Trial
+    """Its last measurement."""
+    confirmed: tasks.Confirmed | None
+    met: bool
+
+
+class Search:
+    def __init__(
+        self,
+        session: Session,
+        setting: Setting,
+        study: Study,
+        *,
+        trials: int,
+        seed: int = 0,
+        build_timeout: float | None = None,
+    ) -> None:
+        self._session, self._study, self._most = session, study, trials
+        self._jobs = session.pool.size
+        self._engines = Engines(session, build_timeout)
+        self._pending: Pending = {}
+        self._sampler = PolicySampler(lambda: (self._now, self._pending), seed)
+        self._now = Assessment(setting, History())
+        self._refreshed_at = 0.0
+
+    def run(self) -> Outcome:
+        # While builds keep the cores busy, BLAS threads spend minutes waiting for each other.
+        with threadpool_limits(limits=1, user_api="blas"):
+            return self._run()
+
+    def _run(self) -> Outcome:
+        self._study.borrow(partial(parameters, self._now.setting.space))
+        self._append(*self._study.trials(), quietly=True)
+        self._refresh()
+        if self._now.history.trials:
+            log.info("Reusing %d earlier trial(s)", len(self._now.history.trials))
+        stop: Stop | None = None
+        while True:
+            now, history = self._now, self._now.history
+            thorough = not self._is_short_of(_BUILDS_TO_BE_THOROUGH)
+            count = finalists.FINALISTS if thorough and self._session.measures else 1
+            few = finalists.finalists(now, count) if stop else []
+            unvalidated = [each for each in few if not each.validated]
+            if stop is None:
+                stop = self._search_step()
+            elif not history.relaxed:
+                self._append(Relaxed(True))
+                stop = None
+            elif unvalidated and thorough and now.setting.problem.data.held_out:
+                stop = stop if self._validate(unvalidated) else None
+            elif not few:
+                return self._miss(stop)
+            elif any(each.trial.key not in history.timings for each in few):
+                self._time_in_turn(few)
+            elif outcome := self._confirm(finalists.leader(now, few), stop):
+                return outcome
+            elif len(history.rejected) < _MOST_REJECTIONS:
+                stop = None
+
+    def _search_step(self) -> Stop | None:
+        """Start what there is room for, and wait a moment. Returns a reason once it is over."""
+        session, engines = self._session, self._engines
+        if self._is_short_of(_BUILDS_TO_GO_ON):
+            self._record(engines.collect(cancel=True))
+            self._study.abandon_own()
+            self._refresh()
+            return Stop.INTERRUPTED if session.interrupted else Stop.TIME_LIMIT
+        self._check_that_something_builds()
+        if engines.needs_baseline and not engines.busy:
+            self._start_baseline()
+        session.pool.resize(self._jobs)
+        while not engines.needs_baseline and session.pool.has_room and self._builds_left > 0:
+            if (proposal := self._sampler.proposal()) is None:
+                break
+            self._start(proposal)
+        if engines.busy or self._pending:
+            self._record(engines.collect())
+            return None
+        if self._now.saved_policy_passes:
+            return Stop.SAVED_POLICY
+        if self._builds_left <= 0:
+            return Stop.TRIAL_LIMIT
+        return Stop.CONVERGED if self._now.best else Stop.EXHAUSTED
+
+    @property
+    def _builds_left(self) -> int:
+        return self._most - self._now.history.builds - len(self._pending)
+
+    def _is_short_of(self, builds: float) -> bool:
+        session = self._session
+        return session.interrupted or session.seconds_left < builds * self._engines.typical_seconds
+
+    def _start(self, proposal: Proposal) -> None:
+        if self._study.ask(self._sampler, proposal.policy):
+            self._engines.start(proposal)
+        self._refresh()
+
+    def _start_baseline(self) -> None:
+        """Every process that shares the study builds the same one, to time it on its own GPU."""
+        self._refresh()
+        now = self._now
+        built = [each.trial for each in now.trials if each.trial.failure is None]
+        untried = [s for s in now.setting.seeds if policy_key(s.policy) not in now.history.trials]
+        known = [trial for trial in built if trial.cost == 1] or ([] if untried else built)
+        baseline = Proposal(known[0].policy, known[0].origin) if known else untried[0]
+        if not known and baseline == self._sampler.proposal():
+            self._study.ask(self._sampler, baseline.policy)
+        self._engines.start(baseline)
+        self._refresh()
+
+    def _check_that_something_builds(self) -> None:
+        """If nothing does, turn to the back end's fallback, or give up."""
+        setting, trials = self._now.setting, [each.trial for each in self._now.trials]
+        enough = min(_FAILURES_TO_GIVE_UP, len(setting.seeds), self._most)
+        if len(trials) < enough or any(trial.failure is None for trial in trials):
+            return
+        fallback = setting.space.capabilities.fallback
+        base = setting.space.base.model_copy(update=dict(fallback))
+        if base == setting.space.base or self._builds_left <= 0:
+            raise BackendError(f"every build failed: {trials[-1].failure}")
+        self._session.warn(
+            f"no strongly typed build succeeded ({trials[-1].failure}), so the search turns to "
+            "weakly typed ones"
+        )
+        self._now = Assessment(
+            replace(setting, space=setting.space.under(base), saved=None), self._now.history
+        )
+
+    def _record(self, trials: Sequence[Trial]) -> None:
+        setting = self._now.setting
+        for trial in trials:
+            known = self._now.history.trials.get(trial.key)
+            if trial.failure and known and not known.failure:
+                raise BackendError(f"the study's baseline cannot be built here: {trial.failure}")
+            if not trial.failure and not self._session.measures:
+                cost = setting.costs.relative(setting.space.point(trial.policy))
+                trial = trial.model_copy(update={"cost": cost})
+            self._study.tell(trial)
+        if trials or time.monotonic() > self._refreshed_at + _REFRESH_SECONDS:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        """The pending trials are read first, so that none slips between the two lists."""
+        self._pending, self._refreshed_at = self._study.pending(), time.monotonic()
+        seen = {entry.number for entry in self._now.history.entries if isinstance(entry, Trial)}
+        if fresh := [trial for trial in self._study.trials() if trial.number not in seen]:
+            self._append(*fresh)
+
+    def _append(self, *entries: Entry, quietly: bool = False) -> None:
+        now = self._now = replace(self._now, history=self._now.history.plus(*entries))
+        if not quietly:
+            seconds = self._engines.typical_seconds / self._jobs
+            progress.report(now, entries, self._most, seconds, self._session.seconds_left)
+        self._session.warn(*progress.warnings(now))
+        kept = [*finalists.finalists(now), *(each for each in now.trials if each.stock)]
+        self._engines.keep_only({each.trial.key for each in kept})
+
+    def _validate(self, few: Sequence[Observed]) -> bool:
+        """True if the leader still leads. If not, the search resumes with the full margin."""
+        before = self._now.best
+        found = self._engines.validate([each.trial for each in few])
+        self._append(*(Validated(each) if each.sound else Rejected(each) for each in found))
+        accepted = {each.trial.key for each in self._now.accepted}
+        if before is None or before.trial.key in accepted:
+            return True
+        self._append(Relaxed(False))
+        return False
+
+    def _time_in_turn(self, few: Sequence[Observed]) -> None:
+        """With the stock builds, so that the report compares like with like."""
+        session, engines = self._session, self._engines
+        stock = [c for c in self._now.candidates if c.stock and engines.has_files(c.trial.key)]
+        trials = [each.trial for each in dict.fromkeys([*few, *stock])]
+        if len(trials) < 2 or not session.measures or self._is_short_of(0):
+            self._append(TimedInTurn(dict.fromkeys(trial.key for trial in trials)))
+        else:
+            log.info("Timing %d engines in turn", len(trials))
+            self._append(TimedInTurn(engines.time_in_turn(trials)))
+
+    def _confirm(self, finalist: Observed, stop: Stop) -> Outcome | None:
+        now = self._now
+        log.info("Confirming trial %d", finalist.trial.number)
+        wary = any(each.trial.unstable for each in now.trials)
+        runs = tasks.WARY_RUNS if wary else tasks.CONFIRM_RUNS
+        found, confirmed = self._engines.confirm(finalist.trial, runs)
+        if found.used(now.setting.problem.checks) > 1:
+            self._append(Rejected(found))
+            return None
+        timed = found.with_timing(now.history.timings.get(found.key))
+        return Outcome(now, stop, finalist, timed, confirmed, met=True)
+
+    def _miss(self, stop: Stop) -> Outcome:
+        """The closest candidate is checked on every sample, if there is time."""
+        now = self._now
+        if (chosen := finalists.closest(now)) is None:
+            if self._session.interrupted:
+                raise KeyboardInterrupt
+            failures = [each.trial.failure for each in now.trials]
+            cause = (
+                failures[-1] if failures else "the search stopped because it reached the time limit"
+            )
+            raise BackendError(f"no build succeeded: {cause}")
+        known = chosen.trial
+        if known.sound and known.key not in now.history.rejected:
+            known = chosen.validated or known
+            if not self._is_short_of(_BUILDS_TO_BE_THOROUGH):
+                found, confirmed = self._engines.confirm(chosen.trial, tasks.CONFIRM_RUNS)
+                if confirmed and found.used(now.setting.problem.checks) > 1:
+                    return Outcome(now, stop, chosen, found, confirmed, met=False)
+        return Outcome(now, stop, chosen, known, None, met=False)

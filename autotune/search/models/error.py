@@ -1,0 +1,182 @@
+"""Predicting whether a policy will be accepted: the prior's variances, rescaled by real builds.
+
+The RMS error is modelled, because it is steady. The level of it at which a check starts to miss
+is then estimated from the trials, so the model serves any metric.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.measure.problem import Problem
+from autotune.search.history import Trial
+from autotune.search.models.cost import Costs
+from autotune.search.models.prior import PARTS, ErrorPrior, Tf32
+from autotune.search.models.regression import Factors, Observation, fit, multipliers, tally
+from autotune.search.space import Point, as_array
+from autotune.sensitivity.result import SOURCES
+from autotune.tensors import Array
+
+_MOST_CHECKS = 6  # the hardest ones are modelled
+_RMS_NOISE = 0.12
+_LEAST_SCATTER, _USUAL_SCATTER, _UNKNOWN_SCATTER = 0.1, 0.15, 0.6
+_GRID = 201
+
+
+@dataclass(frozen=True)
+class _Threshold:
+    """A posterior, on a grid, over the log RMS at which a check starts to miss."""
+
+    grid: Array
+    probabilities: Array
+    scatter: float
+    """The standard deviation of a trial's log error, given its RMS."""
+
+
+class ErrorModel:
+    """Fitted to `trials`, each with its load: by check, one or less is accepted.
+
+    A term of the regression is one part of the variance of one class of groups in one format.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        prior: ErrorPrior,
+        costs: Costs,
+        tf32: Tf32,
+        trials: Sequence[tuple[Point, Trial, Array]],
+    ) -> None:
+        self._prior, self._tf32 = prior, tf32
+        formats = prior.in_range.shape[1]
+        self._rows, self._size = costs.classes * formats, len(costs.kinds) * formats
+        trials = [each for each in trials if np.isfinite(prior.rms(each[0], True)).all()]
+        loads = np.array([load for *_, load in trials]).reshape(-1, len(problem.checks))
+        self._checks = np.argsort(-np.minimum(loads, 1e6).sum(axis=0))[:_MOST_CHECKS].tolist()
+        factors, smooth = Factors(), problem.smooth
+        self._table = _factor_table(factors, costs, formats, prior.probed)
+
+        observations = []
+        noise = 2 * _RMS_NOISE * math.sqrt(len(self._checks))
+        for point, trial, _ in trials:
+            amounts = self._amounts(as_array([point]), self._finite(point.options.tf32))[0]
+            for column, c in enumerate(self._checks):
+                rms = trial.rms[problem.checks[c].label]
+                if smooth[c] and rms and amounts[:, column].any():
+                    own = np.full((len(self._table), 1), factors(("check", c), 0.3))
+                    table = np.hstack([self._table, own])
+                    observations.append(Observation(amounts[:, column], table, rms**2, noise))
+        self._posterior = fit(factors, observations)
+
+        scales = multipliers(self._posterior.mean[None], self._table)[0]
+        fitted = [
+            scales @ self._weighted_amounts(as_array([p]), p.options.tf32)[0] for p, *_ in trials
+        ]
+        levels = 0.5 * np.log(np.reshape(fitted, (-1, len(self._checks))) + 1e-300)
+        self._thresholds = [
+            _threshold(levels[:, column], loads[:, c], bool(smooth[c]), problem.budget.metric.power)
+            for column, c in enumerate(self._checks)
+        ]
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The posterior's mean and `count` draws: scales by term, and thresholds by check."""
+        scales = multipliers(self._posterior.sample(count, rng), self._table)
+        thresholds = [
+            [each.grid @ each.probabilities, *rng.choice(each.grid, count, p=each.probabilities)]
+            for each in self._thresholds
+        ]
+        return scales, np.array(thresholds).T
+
+    def excess(
+        self,
+        choices: Array,
+        tf32: bool,
+        draws: tuple[Array, Array],
+        rng: np.random.Generator,
+        most_luck: float = math.inf,
+    ) -> Array:
+        """By candidate and draw, the log of how far the worst check is from being accepted.
+
+        No draw comes out lower than its RMS implies by more than `most_luck`, a logarithm.
+        """
+        (scales, thresholds), amounts = draws, self._weighted_amounts(choices, tf32)
+        worst = np.full((len(choices), len(scales)), -np.inf)
+        for column, each in enumerate(self._thresholds):
+            luck = np.maximum(rng.normal(0, each.scatter, worst.shape), -most_luck)
+            luck[:, 0] = 0
+            level = 0.5 * np.log(amounts[..., column] @ scales.T + 1e-300)
+            worst = np.maximum(worst, level - thresholds[:, column] + luck)
+        in_range = self._prior.in_range[np.arange(choices.shape[1]), choices].all(axis=1)
+        return np.where(np.asarray(in_range)[:, None], worst, np.inf)
+
+    def terms(self, tf32: bool, draws: tuple[Array, Array]) -> Array:
+        """By group and format, the share of the allowed variance that it is expected to take."""
+        rows = self._rows[:, None] + np.arange(self._prior.in_range.shape[1])
+        scales = draws[0][0].reshape(self._size, len(PARTS))[rows]
+        variances = np.einsum("gkpc,gkp->gkc", self._weighted(tf32), scales)
+        return np.asarray(variances @ np.exp(np.clip(-2 * draws[1][0], -600, 600)))
+
+    def _finite(self, tf32: bool) -> Array:
+        variances = self._prior.variances[self._tf32.applies(tf32)][..., self._checks]
+        return np.where(np.isfinite(variances), variances, 0)
+
+    def _weighted(self, tf32: bool) -> Array:
+        return np.asarray(self._finite(tf32) * self._prior.emphasis[:, None, None, self._checks])
+
+    def _weighted_amounts(self, choices: Array, tf32: bool) -> Array:
+        return self._amounts(choices, self._weighted(tf32))
+
+    def _amounts(self, choices: Array, variances: Array) -> Array:
+        """The prior variance by candidate, term and check."""
+        groups = np.arange(choices.shape[1])
+        amounts = np.empty((len(choices), self._size, *variances.shape[2:]))
+        for part, column in np.ndindex(*variances.shape[2:]):
+            chosen = variances[groups, choices, part, column]
+            amounts[..., part, column] = tally(self._rows + choices, chosen, self._size)
+        return amounts.reshape(len(choices), -1, len(self._checks))
+
+
+def _factor_table(factors: Factors, costs: Costs, formats: int, probed: bool) -> Array:
+    """Each term's factors, from the most widely shared to its class's own, with their priors."""
+    rows = [
+        [
+            factors("overall", 0.7 if probed else 4.0),
+            factors((kind, part), 0.5 if part in SOURCES else 1.5),
+            factors((kind, choice, part), 0.3),
+            factors((klass, part), 0.4 if probed else 1.0),
+        ]
+        for klass, kind in enumerate(costs.kinds)
+        for choice in range(formats)
+        for part in PARTS
+    ]
+    return np.array(rows, np.intp).reshape(-1, 4)
+
+
+def _threshold(levels: Array, loads: Array, smooth: bool, power: float | None) -> _Threshold:
+    """A trial whose error moves by degrees observes the threshold. Any other only bounds it."""
+    graded = smooth & (loads > 0) & np.isfinite(loads)
+    distance = np.log(np.where(graded, loads, 1.0))
+    if power is None and np.ptp(levels[graded].tolist() or 0) > 1:
+        power = np.clip(np.polyfit(levels[graded], distance[graded], 1)[0], 0.25, 4)
+    distance /= power or 1
+    implied = levels - distance
+    doubt = 1 + np.abs(distance)  # a trial far from the budget says less about it
+    if graded.any():
+        weights = graded / doubt**2
+        centre = implied @ weights / weights.sum()
+        squares = (implied - centre) ** 2 @ weights + _USUAL_SCATTER**2
+        scatter = max(math.sqrt(squares / (weights.sum() + 1)), _LEAST_SCATTER)
+        grid = centre + np.linspace(-2, 2, _GRID)
+    else:
+        known = levels[levels > -300].tolist() or [0.0]
+        scatter, grid = _UNKNOWN_SCATTER, np.linspace(min(known) - 3, max(known) + 3, _GRID)
+    gaps = (grid[:, None] - levels) * np.where(loads <= 1, 1, -1)
+    censored = -np.logaddexp(0, -1.7 * gaps / scatter)  # the logistic form of a normal's tail
+    observed = -0.5 * ((grid[:, None] - implied) / (scatter * doubt)) ** 2
+    log_likelihood = np.where(graded, observed, censored).sum(axis=1)
+    likelihood = np.exp(log_likelihood - log_likelihood.max())
+    return _Threshold(grid, likelihood / likelihood.sum(), scatter)

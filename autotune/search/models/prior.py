@@ -1,0 +1,110 @@
+"""The error that rounding explains, from the CPU's probes alone.
+
+Roundings are taken to be independent, so their variances add up.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+
+import numpy as np
+
+from autotune.formats import BF16, FP16, FP32, Format
+from autotune.search.space import Point, Space
+from autotune.sensitivity.result import SOURCES, Sensitivity
+from autotune.tensors import Array
+
+PARTS = (*SOURCES, "accumulation", "remainder", "floor")
+"""Where a group's variance comes from. `remainder` is what compensation leaves, and `floor` is
+fp32's own rounding."""
+_OUTPUT, _ACCUMULATION, _REMAINDER, _FLOOR = range(2, len(PARTS))
+
+_BF16_VARIANCE = 64.0  # times fp16's: three bits fewer
+_LEFT_BY_COMPENSATION = 1e-4  # of an operand's variance
+_LONGEST_SUM = 2048  # kernels split longer ones
+
+
+class Tf32(Enum):
+    """When fp32 products really round to TF32. Some runtimes ignore the option."""
+
+    AS_ASKED = "as asked"
+    ALWAYS = "always"
+    NEVER = "never"
+
+    def applies(self, asked: bool) -> bool:
+        return asked if self is Tf32.AS_ASKED else self is Tf32.ALWAYS
+
+
+class ErrorPrior:
+    """`variances[tf32]` is by group, format, part and check, and infinite where a value overflows.
+
+    `in_range` is by group and format. `emphasis`, by group and check, weights a variance by its
+    part in the largest error.
+    """
+
+    def __init__(self, space: Space, found: Sensitivity) -> None:
+        self.probed = found.probed
+        self.variances = {tf32: _variances(space, found, tf32) for tf32 in (False, True)}
+        self.in_range = np.asarray(np.isfinite(self.variances[True]).all(axis=(2, 3)))
+        self.emphasis = found.emphasis()
+
+    def rms(self, point: Point, tf32: bool) -> Array:
+        """By check."""
+        return np.asarray(np.sqrt(self._of(point, tf32).sum(axis=(0, 1))))
+
+    def tail(self, point: Point, tf32: bool) -> Array:
+        """By check, a factor on the RMS: below one if it spares the largest error's groups."""
+        by_group = self._of(point, tf32).sum(axis=1)
+        by_group = np.where(np.isfinite(by_group), by_group, 0)
+        total, weighted = by_group.sum(axis=0), (by_group * self.emphasis).sum(axis=0)
+        return np.asarray(np.sqrt(np.divide(weighted, total, np.ones_like(total), where=total > 0)))
+
+    def by_group(self, point: Point, tf32: bool) -> Array:
+        """By group and check, the weighted variance that the policy's own roundings add."""
+        return np.asarray(self._of(point, tf32)[:, :_FLOOR].sum(axis=1) * self.emphasis)
+
+    def _of(self, point: Point, tf32: bool) -> Array:
+        return np.asarray(self.variances[tf32][np.arange(len(point.choices)), list(point.choices)])
+
+
+def _variances(space: Space, found: Sensitivity, tf32: bool) -> Array:
+    probed = found.variances()
+    finite = np.where(np.isfinite(probed), probed, 0)
+    count = max(len(probed), 1)
+    least = 1e-4 * finite.sum(axis=(0, 1)) / count + 1e-24  # no rounding is truly harmless
+    probed, finite = probed + least, finite + least
+    depths = np.array([found.depths.get(group.name, 0) for group in space.groups])
+    steps = np.minimum(depths, _LONGEST_SUM) / space.traits.fp16_sum_length
+    faults = [[probe.out_of_range.get(source) for source in SOURCES] for probe in found.groups]
+    ranges = np.array(faults, object).reshape(-1, len(SOURCES))
+    out_of_range, products = ranges.astype(bool), space.is_product
+
+    table = np.zeros((*space.allowed.shape, len(PARTS), len(found.floor)))
+    table[:, :, _FLOOR] = np.maximum(found.floor, 1e-7 * finite.sum(axis=(0, 1))) / count
+    for form, column in zip(space.formats, table.swapaxes(0, 1), strict=True):
+        scale = _BF16_VARIANCE if form.result == BF16 else 1.0
+        for side in (0, 1):
+            narrow = form.needs_fp16_range(side) or form.result == BF16
+            if form.splits(side):
+                column[:, _REMAINDER] += _left_by(form) * finite[:, side]
+            elif narrow or tf32:
+                column[products, side] = scale * (probed if narrow else finite)[products, side]
+            column[out_of_range[:, side] & form.needs_fp16_range(side), side] = np.inf
+        if form.result != FP32:
+            column[:, _OUTPUT] = scale * probed[:, _OUTPUT]
+        if form.result == FP16:
+            column[out_of_range[:, _OUTPUT], _OUTPUT] = np.inf
+        elif _has_fp16_terms(form):  # they are 2048 times smaller than the sum
+            column[ranges[:, _OUTPUT] == "underflow", _OUTPUT] = np.inf
+        if form.result == FP16 and not form.products:
+            column[:, _ACCUMULATION] = steps[:, None] * finite[:, _OUTPUT]
+    return table
+
+
+def _has_fp16_terms(form: Format) -> bool:
+    return any(product.result == FP16 for product in form.products)
+
+
+def _left_by(form: Format) -> float:
+    """Corrections that are summed in fp16 are rounded once more."""
+    return _LEFT_BY_COMPENSATION * (2 if _has_fp16_terms(form) else 1)

@@ -1,0 +1,70 @@
+"""What stays fixed through a search, and a trial as seen from there."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from autotune.measure.problem import Problem
+from autotune.policy import Policy
+from autotune.search.history import Proposal, Trial
+from autotune.search.models.cost import Costs
+from autotune.search.models.prior import ErrorPrior
+from autotune.search.seeds import seeds
+from autotune.search.space import Point, Space, Stock
+from autotune.sensitivity.result import Sensitivity
+from autotune.tensors import Array
+
+_BARRIER_PENALTY = 0.05  # of the latency, for each: callers must bind it
+
+
+@dataclass(frozen=True)
+class Setting:
+    problem: Problem
+    space: Space
+    sensitivity: Sensitivity
+    margin: float | None = None
+    saved: Policy | None = None
+    """The policy that this run was told to start from."""
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.space, self.sensitivity)
+
+    @cached_property
+    def prior(self) -> ErrorPrior:
+        return ErrorPrior(self.space, self.sensitivity)
+
+    @cached_property
+    def seeds(self) -> list[Proposal]:
+        return seeds(self.space, self.prior.in_range, self.saved)
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    trial: Trial
+    validated: Trial | None
+    """Its measurement on every sample, if it has been a finalist."""
+    point: Point
+    permitted: bool
+    """It keeps to this run's constraints."""
+    stock: Stock | None
+    miscompiled: bool
+    """It missed the budget with an error far above what rounding explains."""
+    tail: Array
+    """See `ErrorPrior.tail`."""
+
+    @property
+    def good(self) -> bool:
+        return self.trial.sound and not self.miscompiled
+
+    @property
+    def penalty(self) -> float:
+        """A factor on its latency when candidates are ranked."""
+        return math.exp(min(_BARRIER_PENALTY * len(self.point.barriers), 100))
+
+    @property
+    def score(self) -> float:
+        """Lower is better."""
+        return (self.trial.cost or 0) * self.penalty
