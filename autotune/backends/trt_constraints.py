@@ -8,7 +8,7 @@ from typing import Any
 from autotune.backends.base import Kernel
 from autotune.errors import some
 from autotune.formats import FP16, FP32, INT8
-from autotune.graph.model import Model
+from autotune.graph.model import Model, int_attribute
 from autotune.graph.schema import signature
 from autotune.summary import Recipe
 
@@ -16,7 +16,8 @@ from autotune.summary import Recipe
 def wanted_types(model: Model, lowered: Model) -> dict[str, int]:
     """The type to compute in, by each node and tensor of `lowered`, which was made from `model`.
 
-    The parts of a decomposed normalisation stay in fp32, as ONNX prescribes for the whole.
+    The parts of a decomposed normalisation stay in fp32, as ONNX prescribes for the whole. A Cast
+    to fp16 and a quantiser need their builder flags whatever the policy says.
     """
     nodes = {node.name: node for node in model.nodes()}
     wanted: dict[str, int] = {}
@@ -25,6 +26,10 @@ def wanted_types(model: Model, lowered: Model) -> dict[str, int]:
         own = FP16 if model.types.get(whole.output[0]) == FP16 else FP32
         stashes = node.name not in nodes and (found := signature(model, whole)) and found.stashes
         kind = FP32 if stashes else model.constraints.get(whole.name, own)
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            kind = INT8
+        elif node.op_type == "Cast" and int_attribute(node, "to", FP32) == FP16:
+            kind = FP16
         wanted.update(dict.fromkeys([node.name, *node.output], kind))
     return wanted
 
@@ -49,14 +54,12 @@ def constrain(trt: Any, network: Any, config: Any, wanted: Mapping[str, int]) ->
             layer.precision, precisions[layer.name] = trt.float16, "fp16"
         elif kind not in (FP16, INT8):
             layer.precision, precisions[layer.name] = trt.float32, "fp32"
-            outputs = _outputs(layer)
-            if outputs[0].dtype in floats:
-                names = tuple(
-                    "fp32" if t.dtype in floats else t.dtype.name.lower() for t in outputs
-                )
-                for index in (i for i, name in enumerate(names) if name == "fp32"):
-                    layer.set_output_type(index, trt.float32)
-                output_types[layer.name] = names
+            types = [tensor.dtype for tensor in _outputs(layer)]
+            for index in (i for i, each in enumerate(types) if each in floats):
+                layer.set_output_type(index, trt.float32)
+            output_types[layer.name] = tuple(
+                "fp32" if each in floats else each.name.lower() for each in types
+            )
     return Recipe(
         weakly_typed=True,
         fp16=True,
@@ -85,7 +88,8 @@ def ignored_constraints(recipe: Recipe, kernels: Sequence[Kernel]) -> list[str]:
 def _float_layers(trt: Any, network: Any, wanted: Mapping[str, int]) -> Iterator[tuple[Any, int]]:
     """Last to first, since a layer that the parser adds follows the layers that read it.
 
-    Casts, quantisers and shape arithmetic have their types already, and are left out.
+    Casts, quantisers and shape arithmetic have their types already, and are left out. So are
+    layers that compute only indices or booleans, on which TensorRT may refuse a float precision.
     """
     kinds, floats = trt.LayerType, (trt.float32, trt.float16)
     typed = kinds.IDENTITY, getattr(kinds, "CAST", None), kinds.QUANTIZE, kinds.DEQUANTIZE
@@ -99,9 +103,9 @@ def _float_layers(trt: Any, network: Any, wanted: Mapping[str, int]) -> Iterator
         for tensor in inputs:
             if by_readers.get(tensor.name) != FP32:
                 by_readers[tensor.name] = kind
-        reads_or_writes_floats = any(tensor.dtype in floats for tensor in (*inputs[:1], *outputs))
-        computes = outputs and not any(tensor.is_shape_tensor for tensor in outputs)
-        if reads_or_writes_floats and computes and layer.type not in (*typed, kinds.SHAPE):
+        if layer.type in typed or not outputs or outputs[0].dtype not in floats:
+            continue
+        if not any(tensor.is_shape_tensor for tensor in outputs):
             yield layer, kind
 
 
