@@ -41,9 +41,9 @@ class Capabilities:
         return self.weakly_typed or bool(options.weakly_typed and "weakly_typed" in self.fallback)
 
     def formats_under(self, options: Options) -> tuple[Precision, ...]:
-        """Casts do not bind a weakly typed build, so forms that are made of them mean nothing."""
+        """Constraints give only fp16 and fp32, and the Casts of the other forms do not bind."""
         weak = self.is_weak(options)
-        return tuple(name for name in self.formats if not (weak and FORMATS[name].products))
+        return tuple(name for name in self.formats if not weak or name in ("fp16", "fp32"))
 
     def missing(self, policy: Policy) -> list[str]:
         """The precisions and options that `policy` asks for, and that cannot be had here."""
