@@ -130,6 +130,8 @@ class _WeakWriter(_PolicyWriter):
             for index in layer.slots.inputs:
                 name = node.input[index]
                 node.input[index] = self.once((name, "in range"), partial(self._in_range, name))
+            if node.op_type in ("Pad", "Clip"):
+                self._retype_attributes(node, FP16)
             self._narrow.update(layer.float_outputs)
         self.keep(node)
 
