@@ -115,21 +115,21 @@ def numpy_name(dtype: Any) -> str:
     return np.dtype(names.get(dtype.name, dtype.name.lower())).name
 
 
-def describe_kernel(layer: dict[str, Any], ms: float) -> Kernel:
+def describe_kernel(entry: dict[str, Any], ms: float) -> Kernel:
     """From the inspector, in whose JSON every key is optional.
 
     TensorRT 8.5 only joins the nodes' names, and of a region for its compiler it gives the ends.
     """
-    name, kind = layer.get("Name", ""), layer.get("LayerType")
-    nodes = _ONNX_LAYER.findall(layer.get("Metadata", ""))
-    if "Metadata" not in layer and kind not in (None, "Reformat", "NoOp"):
+    name, kind = entry.get("Name", ""), entry.get("LayerType")
+    nodes = _ONNX_LAYER.findall(entry.get("Metadata", ""))
+    if "Metadata" not in entry and kind not in (None, "Reformat", "NoOp"):
         nodes = list(filter(None, _FUSED_NAMES.split(name)))
-    reads, writes = (tuple(map(_tensor_type, layer.get(key, []))) for key in ("Inputs", "Outputs"))
-    fp16_in = nodes[:1] * (layer.get("Weights", {}).get("Type") == "Half")
+    reads, writes = (tuple(map(_tensor_type, entry.get(key, []))) for key in ("Inputs", "Outputs"))
+    fp16_in = nodes[:1] * (entry.get("Weights", {}).get("Type") == "Half")
     fp16_in += nodes[-1:] * bool(writes and all(re.search("FP16|Half", each) for each in writes))
     opaque = name.startswith("{ForeignNode")
     return Kernel(
-        layer.get("TacticName") or name, () if opaque else tuple(nodes), reads, ms, tuple(fp16_in)
+        entry.get("TacticName") or name, () if opaque else tuple(nodes), reads, ms, tuple(fp16_in)
     )
 
 
@@ -143,7 +143,7 @@ def set_target(trt: Any, config: Any, target: str) -> None:
 def set_build_route(config: Any, route: str) -> None:
     """Python's setter drops the result, so a refusal shows only in what is read back."""
     config.build_route = route
-    if config.build_route != route:
+    if not config.build_route:
         raise BackendError(f"TensorRT refused the build route {route!r}")
 
 
@@ -164,23 +164,23 @@ def timing_cache(trt: Any, config: Any, path: Path | None) -> Iterator[list[str]
         return
     if not config.get_flag(trt.BuilderFlag.TF32):
         path = path.with_name(f"{path.name}.no-tf32")
-    warnings = []
-    cache = config.create_timing_cache(_read(path))
-    if cache is None or not config.set_timing_cache(cache, False):
-        warnings.append(f"{path} is damaged, or from another GPU or TensorRT, and is left unused")
-        path, cache = None, config.create_timing_cache(b"")
-        config.set_timing_cache(cache, False)
-    yield warnings
+    attached = []  # the config does not keep its cache alive
+
+    def attach(stored: bytes) -> bool:
+        attached.append(cache := config.create_timing_cache(stored))
+        return cache is not None and bool(config.set_timing_cache(cache, False))
+
+    usable = _usable_cache(trt, path, attach)
+    warning = f"{path} is damaged, or from another GPU or TensorRT, so {usable.name} is used"
+    yield [warning] * (usable != path and not usable.exists())
 
     def merged(stored: bytes) -> bytes:
         latest = config.get_timing_cache()
-        other = stored and config.create_timing_cache(stored)
-        if stored and not (other and latest.combine(other, False)):
-            return stored
-        return bytes(latest.serialize())
+        other = config.create_timing_cache(stored) if stored else None
+        fits = other is not None and latest.combine(other, False)
+        return bytes(latest.serialize()) if fits or not stored or usable != path else stored
 
-    if path is not None:
-        _update(path, merged)
+    _update(usable, merged)
 
 
 def create_context(
@@ -197,8 +197,8 @@ def create_context(
     strategy = strategies.NONE if fallback else strategies.EAGER
     config.dynamic_shapes_kernel_specialization_strategy = strategy
     cache = config.create_runtime_cache()
-    if path is not None and (stored := _read(path)):
-        cache.deserialize(stored)
+    if path is not None:
+        path = _usable_cache(trt, path, lambda stored: not stored or cache.deserialize(stored))
     config.set_runtime_cache(cache)
 
     def merged(latest: bytes) -> bytes:
@@ -212,6 +212,16 @@ def create_context(
             _update(path, merged)
 
     return engine.create_execution_context(config), save
+
+
+def _usable_cache(trt: Any, path: Path, load: Callable[[bytes], bool]) -> Path:
+    """A file that `load` refuses is left as it is, for one beside it that may be overwritten."""
+    if load(_read(path)):
+        return path
+    spare = path.with_name(f"{path.name}.{trt.__version__}")
+    if not load(_read(spare)):
+        load(b"")
+    return spare
 
 
 def _read(path: Path) -> bytes:
