@@ -123,7 +123,7 @@ def foreign_engine(
     """Explain why an engine does not load."""
     if here.backend != "tensorrt":
         return error
-    if "host" in str(error).lower() and "code" in str(error).lower():
+    if "EngineHostCodeAllowed" in str(error):
         return BackendError(
             "the engine is version-compatible and carries host code, which autotune does not run; "
             f"build it without that, or with --excludeLeanRuntime. {error}"
