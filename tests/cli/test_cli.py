@@ -81,13 +81,24 @@ def test_result_json(tuned):
         "held_out": 1,
         "reference": "onnxruntime",
     }
+    plain = {"dtype": "float32", "model_dtype": None, "is_shape": False}
     assert result["engine"] == {
         "file": "model.onnx",
         "sha256": hashlib.sha256((folder / "model.onnx").read_bytes()).hexdigest(),
         "bindings": [
-            {"name": "x", "role": "input", "dtype": "float32", "shape": [4, 16]},
-            {"name": "y", "role": "output", "dtype": "float32", "shape": [4, 8]},
+            {"name": "x", "role": "input", "shape": [4, 16], **plain},
+            {"name": "y", "role": "output", "shape": [4, 8], **plain},
         ],
+        "recipe": {
+            "weakly_typed": False,
+            "fp16": False,
+            "int8": False,
+            "layer_precisions": {},
+            "layer_output_types": {},
+            "shape_values": {},
+            "workspace": None,
+            "dynamic_plugins": [],
+        },
     }
     pinned = next(layer for layer in result["layers"] if layer["name"] == "add0")
     assert (pinned["precision"], pinned["reason"]) == ("fp32", "pinned")
