@@ -1,6 +1,6 @@
-"""The back end's use of TensorRT, against the real Python bindings of versions 10 and 11.
+"""The back end's use of TensorRT, against the real Python bindings of versions 8.6, 10 and 11.
 
-$AUTOTUNE_TEST_BINDINGS/10 and /11 hold the `tensorrt-cu13-bindings` wheels; .ci/run fetches them.
+$AUTOTUNE_TEST_BINDINGS/8, /10 and /11 hold NVIDIA's wheels of the bindings; .ci/run fetches them.
 They come without TensorRT's libraries, so nothing is built or run: this checks names and argument
 counts. Each version is imported in its own process, since their C++ types have the same names.
 """
@@ -36,14 +36,28 @@ CLASSES = {
     "engine": "ICudaEngine",
     "context": "IExecutionContext",
     "inspector": "EngineInspector",
-    "get_plugin_registry": "IPluginRegistry",
+    "registry": "IPluginRegistry",
+    "layer": "ILayer",
+    "kinds": "LayerType",
+    "flags": "NetworkDefinitionCreationFlag",
 }
 # Where one of those names stands for something else.
 OTHERS = {"options.profile.get", "engine.write_bytes"}
-# Each is used only once the attribute beside it has been found.
-OPTIONAL = {"IBuilderConfig.build_route": "IBuilderConfig.all_build_routes"}
+# What each version lacks. The back end reaches these only on the versions that have them.
+ABSENT = {
+    8: {"IBuilderConfig.build_route", "NetworkDefinitionCreationFlag.STRONGLY_TYPED"},
+    10: {"IBuilderConfig.build_route"},
+    11: {
+        "BuilderFlag.FP16",
+        "BuilderFlag.INT8",
+        "BuilderFlag.OBEY_PRECISION_CONSTRAINTS",
+        "ILayer.precision",
+        "ILayer.set_output_type",
+        "NetworkDefinitionCreationFlag.EXPLICIT_BATCH",
+    },
+}
 
-LIBRARIES = ("nvinfer", "nvinfer_plugin", "nvonnxparser")
+LIBRARIES = ("nvinfer", "nvinfer_plugin", "nvonnxparser", "nvparsers")
 DESCRIBE = """
 import json, sys
 import tensorrt_bindings as trt
@@ -69,17 +83,19 @@ print(json.dumps({
     "accepted": trt_flavour.import_tensorrt() is trt,
     "rtx": trt_flavour.is_rtx(trt),
     "version": trt_flavour.version_of(trt),
+    "lacks": trt_flavour.capabilities(trt, trt.IBuilderConfig, (8, 0)).lacks,
+    "network_flags": trt_flavour.network_flags(trt, False),
     "failure": str(log.failure("build")),
     "allocator": isinstance(tensorrt._allocator(trt, None, {}), trt.IOutputAllocator),
 }))
 """
 
 
-@pytest.fixture(scope="module", params=[10, 11])
+@pytest.fixture(scope="module", params=[8, 10, 11])
 def bindings(request, tmp_path_factory):
     root = os.environ.get("AUTOTUNE_TEST_BINDINGS")
     if not root:
-        pytest.skip("set AUTOTUNE_TEST_BINDINGS to check TensorRT 10 and 11, as .ci/run does")
+        pytest.skip("set AUTOTUNE_TEST_BINDINGS to check TensorRT 8.6 to 11, as .ci/run does")
     major, folder = request.param, Path(root, str(request.param))
     libraries = tmp_path_factory.mktemp("libraries")
     extension = folder / "tensorrt_bindings/tensorrt.so"
@@ -96,7 +112,7 @@ def satisfy_the_loader(extension, major, folder):
     """Write libraries with TensorRT's names and entry points, which abort if they are called."""
     assert shutil.which("g++") and shutil.which("nm"), "the check needs g++ and binutils"
     needed = subprocess.check_output(["nm", "--dynamic", "--undefined-only", extension], text=True)
-    names = re.findall(r"U ((?:create|get|init)[A-Z]\w+)$", needed, re.MULTILINE)
+    names = re.findall(r"U ((?:create|get|init)[A-Z]\w+|_ZN\d+nv\w+)$", needed, re.MULTILINE)
     source = "".join(f"void {name}(void) {{ __builtin_abort(); }}\n" for name in names)
     for library in LIBRARIES:
         command = ["g++", "-shared", "-fPIC", "-xc", "-", "-o", f"lib{library}.so.{major}"]
@@ -153,7 +169,7 @@ def faults(trees, members):
     found = []
     for node in (node for tree in trees for node in outside_rtx(tree)):
         name = member(node)
-        if name and name not in members and (name not in OPTIONAL or OPTIONAL[name] in members):
+        if name and name not in members:
             found.append(f"{name} does not exist")
         called = isinstance(node, ast.Call) and member(node.func)
         if called in members and " -> " in members[called]:
@@ -165,7 +181,8 @@ def faults(trees, members):
 
 
 def test_every_name_exists_and_takes_its_arguments(bindings):
-    assert faults(sources(), bindings["members"]) == []
+    absent = {f"{name} does not exist" for name in ABSENT[bindings["major"]]}
+    assert set(faults(sources(), bindings["members"])) == absent
 
 
 def test_no_tensorrt_object_escapes_the_check(bindings):
@@ -207,13 +224,20 @@ def test_callbacks_have_the_names_that_tensorrt_calls(bindings):
     # The allocator's are not attributes of its class, only strings that the C++ side looks up.
     strings = set(bindings["extension"].read_bytes().split(b"\0"))
     unlisted = [name for base, name in overridden if f"{base}.{name}" not in bindings["members"]]
-    assert [name for name in unlisted if name.encode() not in strings] == []
+    later = ["reallocate_output_async"] * (bindings["major"] == 8)
+    assert [name for name in unlisted if name.encode() not in strings] == later
 
 
 def test_the_back_end_knows_the_version_for_what_it_is(bindings):
     assert bindings["accepted"] and not bindings["rtx"]
     assert bindings["version"][0] == bindings["major"]
     assert ("IBuilderConfig.all_build_routes" in bindings["members"]) == (bindings["major"] == 11)
+
+
+def test_what_a_version_lacks_is_never_asked_of_it(bindings):
+    lacks = {8: ["build_route"], 10: ["build_route"], 11: ["weakly_typed"]}
+    assert bindings["lacks"] == lacks[bindings["major"]]
+    assert bindings["network_flags"] == {8: 1, 10: 2, 11: 1}[bindings["major"]]
 
 
 def test_the_logger_and_the_allocator_work_as_subclasses(bindings):
