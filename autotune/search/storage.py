@@ -12,12 +12,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote_plus
 
 import optuna
 from filelock import FileLock
 from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
+from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, IntegrityError, ProgrammingError, SQLAlchemyError
 
 from autotune.errors import BackendError, DiskError, InputError, one_line
@@ -25,9 +26,11 @@ from autotune.errors import BackendError, DiskError, InputError, one_line
 Location = str | os.PathLike[str] | None
 
 _JOURNAL_START = b'{"op_code"'
-_QUERY_PASSWORD = re.compile(r"[?&]\w*password=([^&]*)")
-_USER_PASSWORD = re.compile(r"://[^:/]*:(.*)@")
 _NEARLY_A_URL = re.compile(r"^(postgres(ql)?|mysql)(\+\w+)?:|\bpassword=")
+_NOT_A_URL = (
+    "--storage is not a database URL, such as postgresql://user:password@host/database; "
+    "write an @ in a password as %40"
+)
 _CHATTY_LOGGERS = "optuna", "alembic"
 _quiet = threading.RLock()
 
@@ -69,20 +72,33 @@ def storage_errors(location: Location) -> Iterator[None]:
 
 
 def hidden(text: object, location: Location) -> str:
-    """`text` without the password that `location` holds."""
-    shown, url = str(text), str(location) if is_url(location) else ""
-    secrets = _QUERY_PASSWORD.findall(url) + _USER_PASSWORD.findall(_QUERY_PASSWORD.sub("", url))
-    for secret in secrets:
-        for spelling in filter(None, (secret, unquote(secret), *secret.split("@"))):
-            shown = re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", "***", shown)
+    """`text` without the passwords that `location` holds."""
+    if not is_url(location):
+        return str(text)
+    url = _parse_url(str(location))
+    shown = str(text).replace(str(location), str(url))
+    queried = [s for key, each in url.normalized_query.items() if "password" in key for s in each]
+    for secret in filter(None, (url.password, *queried, *map(quote_plus, queried))):
+        shown = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "***", shown)
     return shown
+
+
+def _parse_url(text: str) -> URL:
+    """A stray @ would make part of a password the host's name, which messages quote."""
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InputError(_NOT_A_URL) from None
+    if url.password and (text.split(":", 2)[2].count("@") > 1 or "password=" in url.password):
+        raise InputError(_NOT_A_URL)
+    return url
 
 
 def open_storage(location: Location) -> BaseStorage:
     if location is None:
         return InMemoryStorage()
     if isinstance(location, str) and not is_url(location) and _NEARLY_A_URL.search(location):
-        raise InputError("--storage is not a database URL, such as postgresql://user@host/database")
+        raise InputError(_NOT_A_URL)
     with storage_errors(location), quiet_optuna():
         return _database(str(location)) if is_url(location) else _journal(Path(location))
 
@@ -95,10 +111,11 @@ def close_storage(storage: BaseStorage) -> None:
 
 
 def _database(url: str) -> BaseStorage:
-    address = url
-    if re.match(r"postgres(ql)?://", url):
+    parsed = _parse_url(url)
+    if parsed.drivername in ("postgres", "postgresql"):
         driver = "psycopg" if importlib.util.find_spec("psycopg") else "psycopg2"
-        address = f"postgresql+{driver}://{url.partition('://')[2]}"
+        parsed = parsed.set(drivername=f"postgresql+{driver}")
+    address = parsed.render_as_string(hide_password=False)
     for attempt in range(5):
         try:
             return _connect(address)

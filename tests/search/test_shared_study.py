@@ -176,9 +176,9 @@ def test_a_server_that_is_down_does_not_show_the_password(site):
     ("url", "shown"),
     [
         ("postgresql://me:s3cret@db/x", "postgresql://me:***@db/x"),
-        ("postgresql://me:s3@cr:et@db:5432/x", "postgresql://me:***@db:5432/x"),
-        ("postgresql://me@corp:s3cret@db/x", "postgresql://me@corp:***@db/x"),
-        ("postgresql://db:5432/x?password=s3@cret&a=b", "postgresql://db:5432/x?password=***&a=b"),
+        ("postgresql://me:s3%40cr:et@db:5432/x", "postgresql://me:***@db:5432/x"),
+        ("postgresql://me@corp:s3cret@db/x", "postgresql://me%40corp:***@db/x"),
+        ("postgresql://db:5432/x?a=b&password=s3%40c", "postgresql://db:5432/x?a=b&password=***"),
         ("postgresql://me:a@db/x?sslpassword=s3cret", "postgresql://me:***@db/x?sslpassword=***"),
         ("postgresql://me@db:5432/x", "postgresql://me@db:5432/x"),
     ],
@@ -187,8 +187,20 @@ def test_passwords_are_hidden(url, shown):
     assert hidden(url, url) == shown
 
 
+def test_a_password_is_hidden_in_a_driver_s_message():
+    assert hidden('bad login "s3@cret"', "postgresql://me:s3%40cret@db/x") == 'bad login "***"'
+
+
 @pytest.mark.parametrize(
-    "location", ["postgresql:/me:s3cret@db/x", "host=db password=s3cret", "nosuch://me:s3cret@db/x"]
+    "location",
+    [
+        "postgresql:/me:s3cret@db/x",
+        "host=db password=s3cret",
+        "nosuch://me:s3cret@db/x",
+        "nosuch://me:a@s3cret@db/x",
+        "nosuch://me:a@b:s3cret@db:5432/x",
+        "nosuch://db:5432/x?password=a@s3cret",
+    ],
 )
 def test_a_mistyped_url_is_refused_without_its_password(location, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
