@@ -1,14 +1,17 @@
-"""Reading text as editors save it, and writing files whole or not at all."""
+"""Reading the user's files, and writing files whole or not at all."""
 
 from __future__ import annotations
 
-import codecs
 import hashlib
+import json
 import os
 import uuid
 from pathlib import Path
+from typing import Any
 
-from autotune.errors import DiskError, InputError
+from autotune.errors import DiskError, InputError, one_line
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def lies_in(path: Path, folder: Path) -> bool:
@@ -16,26 +19,38 @@ def lies_in(path: Path, folder: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-def read_text(path: Path, what: str) -> str:
-    """Read UTF-8 or UTF-16, with or without a byte order mark, or else Windows-1252."""
+def checked_size(path: Path, what: str) -> int:
+    """The size of a readable, regular file that Git LFS has not left as a pointer."""
     try:
-        raw = path.read_bytes()
+        size = path.stat().st_size
+        if not path.is_file():
+            raise InputError(f"{what} {path} is a folder, a pipe or a device, not a file")
+        with path.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InputError(f"{what} {path} is a Git LFS pointer; run `git lfs pull`")
+    except FileNotFoundError:
+        raise InputError(f"{what} {path} does not exist") from None
+    except OSError as error:
+        raise InputError(f"{what} {path} cannot be read: {error.strerror}") from None
+    return size
+
+
+def read_json(path: Path, what: str) -> Any:
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=_no_repeats)
     except OSError as error:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from None
-    if not raw.strip():
-        raise InputError(f"{what} {path} is empty")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{what} {path} is not a text file")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{what} {path} is not valid JSON: {one_line(error)}") from None
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and found[key] != value:
+            raise ValueError(f"{key!r} is set twice, to different values")
+        found[key] = value
+    return found
 
 
 def write_whole(path: Path, data: bytes) -> None:

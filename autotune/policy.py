@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import json
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,8 +19,8 @@ from pydantic import (
 )
 
 from autotune.budget import MetricName
-from autotune.errors import InputError, one_line, some
-from autotune.files import read_text, write_whole
+from autotune.errors import InputError, some
+from autotune.files import read_json, write_whole
 from autotune.formats import FORMATS
 
 FORMAT_VERSION = 1
@@ -44,17 +42,6 @@ Dims = tuple[Annotated[int, Field(ge=0)], ...]
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_misspelt_fields(cls, data: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data if isinstance(data, dict) else ():
-            if key not in known:
-                close = difflib.get_close_matches(str(key), known, n=1)
-                hint = f"did you mean {close[0]!r}?" if close else f"known: {', '.join(known)}"
-                raise ValueError(f"unknown field {key!r}; {hint}")
-        return data
 
 
 class ShapeRange(_Section):
@@ -167,13 +154,7 @@ class Policy(_Section):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Policy:
         """Read a policy file. Raises InputError, naming the field at fault."""
-        text = read_text(Path(path), "policy")
-        try:
-            data = json.loads(text, object_pairs_hook=_no_repeats)
-        except json.JSONDecodeError as error:
-            raise InputError(f"policy {path} is not valid JSON: {_syntax_fault(error)}") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"policy {path} is not valid JSON: {one_line(error)}") from None
+        data = read_json(Path(path), "policy")
         version = data.get("version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
@@ -220,34 +201,9 @@ def digest(data: Any) -> str:
 
 def _describe(fault: Any) -> str:
     where = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return f"unknown field {where!r}"
     message = str(fault["msg"]).removeprefix("Value error, ")
     if isinstance(fault["input"], str | int | float):
         message += f", not {fault['input']!r}"
     return f"{where}: {message}" if where else message
-
-
-def _syntax_fault(error: json.JSONDecodeError) -> str:
-    """Name the slips of editing by hand, for which the parser says only what it expected."""
-    text, place, fault = error.doc, error.pos, f"{error.msg}: column {error.colno}"
-    before, after = text[:place].rstrip(), text[place:]
-    comma = len(before.removesuffix(","))
-    if re.match(r",\s*[]}]", text[comma:]):
-        place, fault = comma, "remove the comma after the last item"
-    elif after.startswith(("//", "/*", "#")):
-        fault = "JSON has no comments"
-    elif after.startswith('"') and error.msg.startswith("Expecting ','"):
-        place, fault = len(before), "add a comma after the value"
-    elif after.startswith(("'", "\u2018", "\u201c")):
-        fault = "use straight double quotes"
-    number = text.count("\n", 0, place)
-    line = text.split("\n")[number].strip()
-    return f"line {number + 1}{f' ({line})' if 0 < len(line) <= 100 else ''}: {fault}"
-
-
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found and found[key] != value:
-            raise ValueError(f"{key!r} is set twice, to different values")
-        found[key] = value
-    return found

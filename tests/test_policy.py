@@ -98,9 +98,10 @@ def test_the_manual_has_every_field_and_a_valid_example(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"layer": {}}, "unknown field 'layer'; did you mean 'layers'?"),
-        ({"options": {"tf23": True}}, "options: unknown field 'tf23'; did you mean 'tf32'?"),
-        ({"default": "half"}, "default: Input should be 'fp16'"),
+        ({"layer": {}}, "unknown field 'layer'"),
+        ({"options": {"tf23": True}}, "unknown field 'options.tf23'"),
+        ({"schema_url": "x"}, "unknown field 'schema_url'"),
+        ({"default": "half"}, "default: Input should be one of 'fp16'"),
         ({"layers": {"fc1": "int8"}}, "layers.fc1: "),
         ({"barriers": "t"}, "barriers: "),
         ({"options": {"optimization_level": 6}}, "options.optimization_level: "),
@@ -121,18 +122,15 @@ def test_errors_name_the_field_and_the_schema_agrees(tmp_path, change, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is empty"),
+        (b"", "not valid JSON: .*line 1 column 1"),
         (b"{}", "default: Field required"),
         (b"[]", "valid dictionary"),
         (b'{"default": "fp16",\n"layers"}', "line 2"),
         (b'{"default": "fp16", "default": "fp32"}', "'default' is set twice"),
         (b'{"default": "fp16", "budget": {"max_err": {"y": NaN}}}', "max_err.y: .* not nan"),
-        (b'{\r\n "default": "fp16",\r\n}', r'line 2 \("default": "fp16",\): remove the comma'),
-        (b'{"default": "fp16",\n"barriers": ["a",\n]}', "line 2 .*: remove the comma"),
-        (b'{"default": "fp16"\n"layers": {}}', "line 1 .*: add a comma"),
-        (b'// tuned in May\n{"default": "fp16"}', "line 1 .*: JSON has no comments"),
-        ('{"default": \u201cfp16\u201d}'.encode(), "use straight double quotes"),
-        (b'{\n<<<<<<< HEAD\n"default": "fp16"}', r"line 2 \(<<<<<<< HEAD\)"),
+        (b'{"default": "fp16"\r\n"layers": {}}', "Expecting ',' delimiter: line 2 column 1"),
+        (b'{\n<<<<<<< HEAD\n"default": "fp16"}', "line 2 column 1"),
+        ('{"default": "t\xeate"}'.encode("cp1252"), "not valid JSON: .*can't decode byte 0xea"),
     ],
 )
 def test_damaged_files(tmp_path, content, message):
@@ -140,7 +138,7 @@ def test_damaged_files(tmp_path, content, message):
         load(tmp_path, content)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_files_from_windows_editors(tmp_path, encoding):
     text = '{\r\n\t"default": "fp16",\r\n\t"layers": {"t\xeate": "fp32"}\r\n}\r\n'
     assert load(tmp_path, text.encode(encoding)).layers == {"t\xeate": "fp32"}

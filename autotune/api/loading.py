@@ -16,7 +16,7 @@ from autotune.api.arguments import PathLike, settings_from
 from autotune.backends import open_backend
 from autotune.backends.base import Runner
 from autotune.errors import BackendError, InputError, one_line, some
-from autotune.files import read_text, sha256_of
+from autotune.files import read_json, sha256_of
 from autotune.summary import Binding, Engine, Environment, Summary
 from autotune.tensors import Array, Tensors
 
@@ -108,7 +108,7 @@ def read_results(folder: PathLike) -> tuple[Summary, Engine]:
 
 def read_summary(path: Path) -> Summary:
     try:
-        return Summary.model_validate_json(read_text(path, "result"))
+        return Summary.model_validate(read_json(path, "result"))
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(

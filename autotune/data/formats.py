@@ -19,7 +19,7 @@ import onnx
 from autotune.data.axes import show
 from autotune.data.limits import Allowance
 from autotune.errors import AutotuneError, InputError, one_line
-from autotune.files import read_text
+from autotune.files import checked_size, read_json
 from autotune.tensors import Array
 
 Lazy = Mapping[str, Callable[[], Array]]
@@ -32,52 +32,43 @@ LOADER_ADVICE = (
     "sorted(Path('images').iterdir()))"
 )
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth"}
-_NPY, _ZIP, _LFS = b"\x93NUMPY", b"PK", b"version https://git-lfs"
 
 
 def read_file(path: Path, allowance: Allowance) -> Iterator[tuple[str, Lazy]]:
-    """Each record of a file, with the words that point to it. Content decides the format."""
-    head, suffix = _head(path), path.suffix.lower()
+    """Each record of a file, with the words that point to it. The suffix decides the format."""
+    size, suffix = checked_size(path, "data file"), path.suffix.lower()
+    if not size:
+        raise InputError(f"{path} is empty")
     if suffix in IMAGES:
         raise InputError(f"{path} is an image; {LOADER_ADVICE}")
-    if suffix in _PICKLES or (head.startswith(b"\x80") and suffix != ".bin"):
+    if suffix in _PICKLES:
         raise InputError(f"{path} is a pickle, which is never loaded; save it with numpy.savez")
-    if head.startswith(_NPY):
+    if suffix == ".npy":
         with _reading(str(path)), path.open("rb") as stream:
-            array = _read_npy(stream, path.stat().st_size, str(path), allowance)
+            array = _read_npy(stream, size, str(path), allowance)
         yield str(path), {path.stem: lambda: array}
-    elif head.startswith(_ZIP):
+    elif suffix == ".npz":
         with _reading(str(path)):
             archive = zipfile.ZipFile(path)
         with archive:
             yield str(path), _members(archive, str(path), allowance)
-    elif suffix == ".json" or head.lstrip().startswith((b"[", b"{")):
+    elif suffix == ".json":
+        Allowance(allowance.limit, allowance.used).spend(size * 3 // 4, str(path))  # as base64
         yield from _read_json(path, allowance)
     elif suffix == ".pb":
         name, tensor = read_tensor_proto(path, allowance)
         yield str(path), {name: lambda: tensor}
     else:
-        raise InputError(
-            f"{path}: expected a .npz, .npy, Polygraphy .json or ONNX .pb file, found one that "
-            f"starts with {head[:12]!r}"
-        )
+        raise InputError(f"{path}: expected a .npz, .npy, Polygraphy .json or ONNX .pb file")
 
 
 def read_tensor_proto(path: Path, allowance: Allowance) -> tuple[str, Array]:
-    _head(path)
+    allowance.spend(checked_size(path, "data file"), str(path))
     with _reading(str(path)):
-        allowance.spend(path.stat().st_size, str(path))
         tensor = onnx.TensorProto.FromString(path.read_bytes())
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError(f"{path}: expected a tensor with its values, found external data")
         return tensor.name, onnx.numpy_helper.to_array(tensor).copy()
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path, "data file"))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is truncated or not valid JSON: {one_line(error)}") from None
 
 
 @contextmanager
@@ -89,21 +80,6 @@ def _reading(where: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{where} is truncated or damaged: {one_line(error, 200)}") from None
-
-
-def _head(path: Path) -> bytes:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path}: expected a regular file, found a pipe, device or folder")
-        with path.open("rb") as stream:
-            head = stream.read(64)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if not head:
-        raise InputError(f"{path} is empty")
-    if head.startswith(_LFS):
-        raise InputError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")
-    return head
 
 
 def _read_npy(stream: IO[bytes], size: int, where: str, allowance: Allowance) -> Array:
@@ -140,8 +116,7 @@ def _members(archive: zipfile.ZipFile, where: str, allowance: Allowance) -> Lazy
 
 
 def _read_json(path: Path, allowance: Allowance) -> Iterator[tuple[str, Lazy]]:
-    Allowance(allowance.limit, allowance.used).spend(path.stat().st_size * 3 // 4, str(path))
-    content = read_json(path)
+    content = read_json(path, "data file")
     if isinstance(content, dict) and "lst" in content:
         content = _only_run(content["lst"], path)
     records = content if isinstance(content, list) else [content]
@@ -191,7 +166,7 @@ def _decode(value: Any, where: str, allowance: Allowance) -> Array:
     with _reading(where):
         latin = text.startswith(("\x93NUMPY", "PK\x03\x04"))
         payload = text.encode("latin-1") if latin else base64.b64decode(text)
-        if not payload.startswith(_ZIP):
+        if not payload.startswith(b"PK"):
             return _read_npy(io.BytesIO(payload), len(payload), where, allowance)
         with zipfile.ZipFile(io.BytesIO(payload)) as archive:
             (read,) = _members(archive, where, allowance).values()

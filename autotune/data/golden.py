@@ -19,9 +19,9 @@ from pydantic import BaseModel, NonNegativeInt
 
 from autotune.data.axes import show
 from autotune.data.folders import listing
-from autotune.data.formats import read_json
 from autotune.data.limits import Allowance
 from autotune.errors import BackendError, InputError, some
+from autotune.files import read_json
 from autotune.tensors import Array, Shape, Tensors, TensorSpec
 
 Role = Literal["input", "output"]
@@ -167,7 +167,7 @@ def _file_names(names: Collection[str], role: Role) -> dict[str, str]:
 def _manifest(folder: Path) -> _Manifest | None:
     path = folder / _MANIFEST
     try:
-        content = read_json(path) if path.is_file() else None
+        content = read_json(path, "manifest") if path.is_file() else None
     except InputError:
         return None
     if not isinstance(content, dict) or content.get("format") != _FORMAT:

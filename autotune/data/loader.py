@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import runpy
 import sys
 import traceback
 import types
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 from autotune.errors import AutotuneError, InputError, one_line, some
+from autotune.files import checked_size
 
 _MODULE = "_autotune_loader"
 
@@ -28,26 +30,18 @@ def split_loader(text: str) -> tuple[Path, str] | None:
 @contextmanager
 def run_loader(path: Path, function: str) -> Iterator[object]:
     """What the function returns. A generator runs late, so it must be used up in this context."""
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read loader {path}: {error.strerror}") from None
-    module = types.ModuleType(_MODULE)
-    module.__file__ = str(path.resolve())
+    checked_size(path, "loader")
+    module = types.ModuleType(_MODULE)  # so that pickle finds what the loader defines
     with _importable(module, path.resolve().parent), _stdout_to_stderr():
         with user_code(f"{path}:{function}"):
-            exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
-            if function not in vars(module):
-                defined = [
-                    name
-                    for name, value in vars(module).items()
-                    if isinstance(value, types.FunctionType) and value.__module__ == _MODULE
-                ]
+            found = runpy.run_path(str(path.resolve()), run_name=_MODULE)
+            vars(module).update(found)
+            if function not in found:
+                own = [n for n, v in found.items() if getattr(v, "__module__", None) == _MODULE]
                 raise InputError(
-                    f"{path} has no function {function!r}; it defines {some(defined) or 'none'}"
+                    f"{path} has no function {function!r}; it defines {some(own) or 'none'}"
                 )
-            target = vars(module)[function]
-            data = target() if callable(target) else target
+            data = found[function]() if callable(found[function]) else found[function]
         yield data
 
 
@@ -63,7 +57,7 @@ def user_code(where: str) -> Iterator[None]:
         frames = [
             frame
             for frame in traceback.extract_tb(error.__traceback__)
-            if Path(frame.filename).parent != own
+            if Path(frame.filename).parent != own and "runpy" not in Path(frame.filename).name
         ]
         frames = [frame for frame in frames if frame.filename == frames[0].filename]
         place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""

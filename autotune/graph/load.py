@@ -10,11 +10,12 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
 from autotune.errors import InputError
+from autotune.files import checked_size
 from autotune.graph.infer import infer_types
 from autotune.graph.model import Model
 from autotune.graph.normalise import normalise, simplify_casts
 from autotune.graph.schema import check_node
-from autotune.graph.stored import LFS_POINTER, MOST_FILE_BYTES, read_weight
+from autotune.graph.stored import MOST_FILE_BYTES, read_weight
 
 ModelSource = str | os.PathLike[str] | ModelProto
 
@@ -22,23 +23,6 @@ OLDEST_OPSET = 9
 ENGINE_SIGNATURES = tuple(bytes([letter]) + b"trt" for letter in range(ord("a"), ord("z") + 1))
 
 _NOTES = {"doc_string", "metadata_props", "producer_name", "producer_version"}
-_SIGNATURES = {
-    LFS_POINTER: "is a Git LFS pointer, not the model; run `git lfs pull`",
-    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint; export it with "
-    "torch.onnx.export",
-    **{
-        b"\x80" + bytes([protocol]): "is a pickle, such as a PyTorch checkpoint; export it with "
-        "torch.onnx.export"
-        for protocol in (2, 3, 4, 5)
-    },
-    **dict.fromkeys(
-        ENGINE_SIGNATURES, "is a TensorRT engine; give the ONNX model it was built from"
-    ),
-    b"\x1f\x8b": "is compressed with gzip; unpack it",
-    b"\x89HDF": "is an HDF5 file, such as a Keras model; export it to ONNX",
-    b"\x93NUMPY": "is a NumPy array, not a model; samples go after --data",
-    b"<": "is HTML or XML, perhaps a failed download",
-}
 
 
 def load_model(source: ModelSource) -> Model:
@@ -51,7 +35,9 @@ def load_model(source: ModelSource) -> Model:
     else:
         raise InputError(f"the model must be a path or an onnx.ModelProto, not {type(source)}")
     try:
-        _check_header(proto)
+        if not proto.graph.output or not proto.opset_import:
+            raise InputError("has no outputs or no opset: it is truncated, or is not an ONNX model")
+        _check_text(proto)
         model = _detach_weights(proto, folder)
         del proto
         normalise(model, folder)
@@ -67,36 +53,15 @@ def load_model(source: ModelSource) -> Model:
 
 
 def _parse(path: Path) -> ModelProto:
+    size = checked_size(path, "model")
+    if not size:
+        raise InputError(f"model {path} is empty")
+    if size > MOST_FILE_BYTES:
+        raise InputError(f"model {path} is over ONNX's 2 GiB limit; save it with external data")
     try:
-        size = path.stat().st_size
-        if not path.is_file():
-            raise InputError(f"model {path} is a folder or a device; name the .onnx file")
-        with path.open("rb") as stream:
-            head = stream.read(64)
-        if not head:
-            raise InputError(f"model {path} is empty")
-        for signature, cause in _SIGNATURES.items():
-            if head.startswith(signature):
-                raise InputError(f"model {path} {cause}")
-        if head[8:10] == b'{"':
-            raise InputError(f"model {path} holds safetensors weights; export the model to ONNX")
-        if head[4:6] == b'{"' or path.suffix in (".engine", ".plan", ".trt"):
-            raise InputError(f"model {path} {_SIGNATURES[b'ftrt']}")
-        if size > MOST_FILE_BYTES:
-            raise InputError(f"model {path} is over ONNX's 2 GiB limit; save it with external data")
         return onnx.load_model_from_string(path.read_bytes())
-    except FileNotFoundError:
-        raise InputError(f"model {path} does not exist") from None
-    except OSError as error:
-        raise InputError(f"cannot read model {path}: {error.strerror}") from None
     except DecodeError:
         raise InputError(f"model {path} is truncated, or is not an ONNX file") from None
-
-
-def _check_header(proto: ModelProto) -> None:
-    if not proto.graph.output or not proto.opset_import:
-        raise InputError("has no outputs or no opset: it is truncated, or is not an ONNX model")
-    _check_text(proto)
 
 
 def _check_text(message: Message) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from autotune.errors import InputError, one_line
+from autotune.files import checked_size, lies_in
 from autotune.graph.weights import Extent, Weight, numpy_type
 
-LFS_POINTER = b"version https://git-lfs"
 MOST_FILE_BYTES = 2**31 - 1
 
 
@@ -70,16 +70,7 @@ def _extent(tensor: TensorProto, folder: Path | None, expected: int) -> Extent:
     path = folder.joinpath(*relative.parts)
     if relative.anchor or not _inside(path, folder):
         raise InputError(f"has external data at {location!r}, which is outside its folder")
-    try:
-        size = path.stat().st_size
-        if not path.is_file():
-            raise InputError(f"has external data at {location!r}, which is not a file")
-        with path.open("rb") as stream:
-            pointer = stream.read(len(LFS_POINTER)) == LFS_POINTER
-    except OSError as error:
-        raise InputError(f"needs its external data file {path}: {error.strerror}") from None
-    if pointer:
-        raise InputError(f"has external data in {path}, a Git LFS pointer; run `git lfs pull`")
+    size = checked_size(path, "needs its external data, and")
     offset = int(entries.get("offset", 0))
     length = int(entries.get("length", expected))
     if min(offset, length) < 0 or offset + length > size:
@@ -95,5 +86,4 @@ def _inside(path: Path, folder: Path) -> bool:
     if not Path(os.path.normpath(path)).is_relative_to(os.path.normpath(folder)):
         return False
     homes = [folder, *(p.parent / "blobs" for p in folder.parents if p.name == "snapshots")]
-    real = Path(os.path.realpath(path))
-    return any(real.is_relative_to(os.path.realpath(home)) for home in homes)
+    return any(lies_in(path, home) for home in homes)

@@ -134,6 +134,8 @@ BAD_FILES = {
     "none.json": (b"[]", "holds no samples"),
     "text.json": (b'[{"x": "cat"}]', "array 'x': expected a NumPy array"),
     "cut.pb": (b"\x08\x01\x4a\x08\x00", "truncated"),
+    "pickled.npz": (b"\x80\x04N.", "not a zip file"),
+    "pickled.npy": (b"\x80\x04N.....", "magic string"),
     "table.csv": (b"1,2\n", "expected a .npz"),
     "cat.JPG": (b"\xff\xd8", "loader.py:samples"),
 }
@@ -149,7 +151,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name):
 
 
 def test_folders_without_samples(tmp_path):
-    with pytest.raises(InputError, match=r"cannot read .*absent"):
+    with pytest.raises(InputError, match="absent does not exist"):
         load_samples(tmp_path / "absent", X, {})
     with pytest.raises(InputError, match="found an empty folder"):
         load_samples(tmp_path, X, {})
@@ -173,6 +175,19 @@ def test_a_loader_imports_its_siblings_and_prints_to_stderr(tmp_path, capfd):
     assert values(load_samples(f"{tmp_path}/loader.py:samples", X, {})) == [[5]]
     assert capfd.readouterr() == ("", "python\nnative")
     assert sys.path == path and "sibling" not in sys.modules
+
+
+def test_what_a_loader_defines_can_be_pickled_for_its_worker_processes(tmp_path):
+    (tmp_path / "loader.py").write_text(
+        "import pickle\n"
+        "def row():\n"
+        "    return [[6, 0]]\n"
+        "def samples():\n"
+        "    yield {'x': pickle.loads(pickle.dumps(row))()}\n",
+        encoding="utf-8-sig",
+        newline="\r\n",
+    )
+    assert values(load_samples(f"{tmp_path}/loader.py:samples", X, {})) == [[6]]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import pickle
 import zipfile
@@ -65,14 +64,10 @@ FILES = {
     "empty.onnx": (b"", "is empty"),
     "half.onnx": (WHOLE[: len(WHOLE) // 2], "is truncated"),
     "pointer.onnx": (POINTER, "git lfs pull"),
-    "model.pt": (checkpoint(), "PyTorch"),
-    "renamed-checkpoint.onnx": (checkpoint(), "PyTorch"),
-    "legacy.pth": (pickle.dumps({"weight": [1.0]}, 2), "PyTorch"),
-    "model.safetensors": (b"\x10" + bytes(7) + b'{"weight":{}}   ', "safetensors"),
-    "model.engine": (b"ftrt" + bytes(60), "TensorRT engine"),
-    "with-metadata.onnx": (b"\x0d" + bytes(3) + b'{"stride":32}ftrt', "TensorRT engine"),
-    "model.onnx.gz": (gzip.compress(WHOLE), "gzip"),
-    "download.onnx": (b"<!DOCTYPE html><title>Not found</title>", "failed download"),
+    "model.pt": (checkpoint(), "not an ONNX"),
+    "model.safetensors": (b"\x10" + bytes(7) + b'{"weight":{}}   ', "not an ONNX"),
+    "model.engine": (b"ftrt" + bytes(60), "not an ONNX"),
+    "download.onnx": (b"<!DOCTYPE html><title>Not found</title>", "not an ONNX"),
     "notes.onnx": (b"Entry not found", "not an ONNX"),
 }
 
@@ -94,7 +89,7 @@ def test_a_real_engine_under_another_name():
     trt = pytest.importorskip("tensorrt_rtx")
     engine = build_engine(trt, saved(mlp(), Path()), Options(), [], Settings(), "SM89")
     Path("built.onnx").write_bytes(engine)
-    assert "TensorRT engine" in refusal("built.onnx")
+    assert "not an ONNX" in refusal("built.onnx")
 
 
 def test_a_file_cut_at_any_byte_is_refused():
@@ -197,7 +192,7 @@ def test_external_data_that_is_missing_or_damaged():
     weights.write_bytes(POINTER)
     assert "git lfs pull" in refusal(path)
     weights.unlink()
-    assert "weights.bin: No such file" in refusal(path)
+    assert "weights.bin does not exist" in refusal(path)
 
 
 def test_a_proto_whose_external_data_was_not_loaded():
