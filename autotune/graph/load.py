@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
-from autotune.errors import InputError
+from autotune.errors import InputError, one_line
 from autotune.files import checked_size
 from autotune.graph.infer import infer_types
 from autotune.graph.model import Model
@@ -17,7 +18,10 @@ from autotune.graph.normalise import normalise, simplify_casts
 from autotune.graph.schema import check_node
 from autotune.graph.stored import MOST_FILE_BYTES, read_weight
 
-ModelSource = str | os.PathLike[str] | ModelProto
+if TYPE_CHECKING:
+    from onnx_graphsurgeon import Graph
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto | Graph"
 
 OLDEST_OPSET = 9
 ENGINE_SIGNATURES = tuple(bytes([letter]) + b"trt" for letter in range(ord("a"), ord("z") + 1))
@@ -26,14 +30,13 @@ _NOTES = {"doc_string", "metadata_props", "producer_name", "producer_version"}
 
 
 def load_model(source: ModelSource) -> Model:
-    """Read and normalise a model. A ModelProto that is passed in is left as it was."""
-    if isinstance(source, ModelProto):
-        proto, folder, label = source, None, "the model"
-    elif isinstance(source, str | os.PathLike):
+    """Read and normalise a model. A ModelProto or Graph that is passed in is left as it was."""
+    if isinstance(source, str | os.PathLike):
         path = Path(source)
         proto, folder, label = _parse(path), path.absolute().parent, f"model {path}"
     else:
-        raise InputError(f"the model must be a path or an onnx.ModelProto, not {type(source)}")
+        proto = source if isinstance(source, ModelProto) else _export(source)
+        folder, label = None, "the model"
     try:
         if not proto.graph.output or not proto.opset_import:
             raise InputError("has no outputs or no opset: it is truncated, or is not an ONNX model")
@@ -62,6 +65,25 @@ def _parse(path: Path) -> ModelProto:
         return onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
         raise InputError(f"model {path} is truncated, or is not an ONNX file") from None
+
+
+def _export(source: object) -> ModelProto:
+    import onnx_graphsurgeon as gs
+
+    if not isinstance(source, gs.Graph):
+        raise InputError(
+            "the model must be a path, an onnx.ModelProto or an onnx_graphsurgeon.Graph, not "
+            f"{type(source)}"
+        )
+    try:
+        graph = source.copy()  # exporting adds to a graph's imports, which a copy shares
+        graph.import_domains = source.import_domains and list(source.import_domains)
+        proto: ModelProto = gs.export_onnx(graph)
+    except Exception as error:
+        raise InputError(f"graphsurgeon cannot export the model: {one_line(error)}") from None
+    if getattr(source, "ir_version", None) is None:  # ONNX's newest may be too new for a runtime
+        proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import, True)
+    return proto
 
 
 def _check_text(message: Message) -> None:

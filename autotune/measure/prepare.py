@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto
 
 from autotune.budget import Budget, Check
 from autotune.compare import select
@@ -91,7 +90,7 @@ def prepare(
             "policy may fit these samples better than others"
         )
     problem = Problem(
-        "model" if isinstance(source, ModelProto) else os.fspath(source),
+        os.fspath(source) if isinstance(source, str | os.PathLike) else "model",
         model,
         samples,
         expected,
@@ -142,7 +141,7 @@ def _open_reference(
     external = any(isinstance(weight.source, Extent) for weight in model.weights.values())
     try:
         run: Reference
-        if isinstance(source, ModelProto) or external:
+        if external or not isinstance(source, str | os.PathLike):
             run = CpuModel(model)
         else:
             run = partial(run_session, cpu_session(str(Path(source))))
