@@ -19,7 +19,7 @@ OPERATORS = tuple(_DATA_INPUTS)
 
 def compute_in_int32(site: Site) -> Outputs:
     op, data = site.node.op, _DATA_INPUTS[site.node.op]
-    if not site.has_type(data[0], TensorProto.BOOL):
+    if site.draft.types.get(site.node.inputs[data[0]].name) != TensorProto.BOOL:
         return None
     inputs = [
         _as_int32(site, x) if index in data and x.name else x

@@ -67,9 +67,6 @@ class Site:
     def type(self, tensor: Tensor) -> int:
         return self.draft.types.get(tensor.name) or self.refuse(f"{tensor.name!r} has no type")
 
-    def has_type(self, index: int, data_type: int) -> bool:
-        return self.draft.types.get(self.node.inputs[index].name) == data_type
-
     def rank(self, tensor: Tensor) -> int:
         if tensor.name not in self.draft.shapes:
             self.refuse(f"the rank of {tensor.name!r} is unknown")

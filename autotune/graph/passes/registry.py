@@ -13,9 +13,7 @@ import onnx_graphsurgeon as gs
 from autotune.graph.model import Model
 from autotune.graph.passes import (
     attributes,
-    batch_norm,
     booleans,
-    clip,
     function_bodies,
     gelu,
     is_inf,
@@ -35,18 +33,15 @@ PASSES: tuple[tuple[tuple[str, ...], Callable[[Site], Outputs]], ...] = (
     (("LayerNormalization",), normalization.decompose_layer_norm),
     (("RMSNormalization",), normalization.decompose_rms_norm),
     (("GroupNormalization",), normalization.decompose_group_norm),
-    (("BatchNormalization",), batch_norm.hide_fp16_scale),
     (("Gelu",), gelu.decompose),
     (("IsInf",), is_inf.decompose),
     (("Trilu",), trilu.decompose),
-    (("Clip",), clip.decompose),
     (reductions.OPERATORS, reductions.move_axes),
     (booleans.OPERATORS, booleans.compute_in_int32),
     (("Shape",), shape.slice_shape),
     (("Split",), split.state_sizes),
     (("Reshape",), reshape.drop_allowzero),
     (("Pad",), pad.expand_axes),
-    (("Pad",), pad.hide_fp16_value),
     (("Resize",), resize.expand_axes),
 )
 GENERAL_PASSES = (function_bodies.expand, attributes.downgrade)

@@ -195,6 +195,8 @@ def test_decompositions_have_the_forms_that_tensorrt_fuses():
         case("BatchNormalization", X, *[floats(3)] * 4),
         case("Gather", X, ints(0)),
         case("Clip", X, np.array(0, "f4")),
+        case("Clip", HALF, np.array(0, "f2")),
+        case("Pad", HALF, ints(0, 0, 1, 0, 0, 1), np.array(3, "f2")),
         case("Some_TRT", X),
     ],
 )
