@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -107,8 +108,7 @@ class Model:
         return replace(self, weights=weights)
 
     def _with_constants(self, most_bytes: float) -> ModelProto:
-        proto = onnx.ModelProto()
-        proto.CopyFrom(self.proto)
+        proto = deepcopy(self.proto)
         for name, weight in self.weights.items():
             tensor = proto.graph.initializer.add(
                 name=name, data_type=weight.data_type, dims=weight.shape
@@ -175,6 +175,13 @@ def tensor_names(graph: GraphProto) -> Iterator[str]:
         yield from (tensor.name for tensor in inner.initializer)
         yield from (tensor.values.name for tensor in inner.sparse_initializer)
         yield from (name for node in inner.node for name in node.output if name)
+
+
+def used_weights(graph: GraphProto, weights: dict[str, Weight]) -> dict[str, Weight]:
+    """Those of `weights` that the graph reads, in the order in which it does."""
+    used = [name for node in walk(graph) for name in node.input]
+    used += [value.name for value in graph.output]
+    return {name: weights[name] for name in used if name in weights}
 
 
 def int_attribute(node: NodeProto, name: str, default: int) -> int:

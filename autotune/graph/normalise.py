@@ -6,11 +6,13 @@ The result is the same every time, because policies refer to the names given her
 from __future__ import annotations
 
 import heapq
-from collections import ChainMap, defaultdict
+from collections import ChainMap
+from copy import deepcopy
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from autotune.errors import InputError, some
 from autotune.formats import FLOATS
@@ -23,6 +25,7 @@ from autotune.graph.model import (
     reads,
     subgraphs,
     tensor_names,
+    used_weights,
 )
 from autotune.graph.stored import read_weight
 from autotune.graph.weights import Weight, numpy_type
@@ -58,8 +61,7 @@ def normalise(model: Model, folder: Path | None) -> None:
     _name_nodes(model)
     _load_attributes(model, folder)
     _drop_unused_weights(model)
-    model.proto = ModelProto()
-    model.proto.CopyFrom(proto)  # protobuf frees what was removed only with the whole message
+    model.proto = deepcopy(proto)  # protobuf frees what was removed only with the whole message
 
 
 def simplify_casts(model: Model) -> None:
@@ -104,8 +106,7 @@ def _load_attributes(model: Model, folder: Path | None) -> None:
 
 
 def _drop_unused_weights(model: Model) -> None:
-    used = {name for node in model.nodes() for name in node.input}
-    used |= {value.name for value in model.proto.graph.output}
+    used = used_weights(model.proto.graph, model.weights)
     model.weights = {name: weight for name, weight in model.weights.items() if name in used}
 
 
@@ -201,22 +202,19 @@ def _sort(graph: GraphProto, names: Names, nested: bool = False) -> None:
         if index not in needs:
             needs[index] = {producer[name] for name in reads(nodes[index]) if name in producer}
             pending += needs[index]
-    users = defaultdict(list)
-    for index, sources in needs.items():
-        for earlier in sources:
-            users[earlier].append(index)
-    ready = sorted(index for index, sources in needs.items() if not sources)
-    ordered: list[NodeProto] = []
-    while ready:
-        index = heapq.heappop(ready)
-        ordered.append(nodes[index])
-        for user in users[index]:
-            needs[user].remove(index)
-            if not needs[user]:
-                heapq.heappush(ready, user)
-    if len(ordered) < len(needs):
-        stuck = (nodes[index].output[0] for index, sources in needs.items() if sources)
-        raise InputError(f"has a cycle through {some(stuck, 3)}")
+    sorter = TopologicalSorter(needs)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        stuck = (nodes[index].output[0] for index in error.args[1][1:])
+        raise InputError(f"has a cycle through {some(stuck, 3)}") from None
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        ordered.append(nodes[ready[0]])
+        sorter.done(heapq.heappop(ready))
     graph.ClearField("node")
     graph.node.extend(ordered)
 

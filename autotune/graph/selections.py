@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -79,8 +80,7 @@ def find_selections(model: Model) -> list[Selection]:
 def with_given_picks(model: Model, selections: Sequence[Selection]) -> Model:
     """The whole model, but with the picks as inputs."""
     own = {selection.picks: selection.own_picks for selection in selections}
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = deepcopy(model.proto)
     types = {**model.types, **dict.fromkeys(own.values(), TensorProto.INT64)}
     for node in proto.graph.node:
         node.output[:] = [own.get(name, name) for name in node.output]

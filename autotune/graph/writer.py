@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, NodeProto, helper
 
 from autotune.formats import TYPE_NAMES
-from autotune.graph.model import Model, Names, subgraphs, tensor_names
+from autotune.graph.model import Model, Names, subgraphs, tensor_names, used_weights
 from autotune.graph.round_trips import skip_round_trips
 from autotune.graph.weights import Weight, limits, numpy_type
 
@@ -34,14 +35,10 @@ class Writer:
         raise NotImplementedError
 
     def write(self) -> Model:
-        proto = ModelProto()
-        proto.CopyFrom(self.source.proto)
+        proto = deepcopy(self.source.proto)
         self._write_graph(proto.graph)
-        model = Model(proto, {}, self.types, self.source.shapes, self.origins)
-        used = [name for node in model.nodes() for name in node.input]
-        used += [value.name for value in proto.graph.output]
-        model.weights = {name: self.weights[name] for name in used if name in self.weights}
-        return model
+        weights = used_weights(proto.graph, self.weights)
+        return Model(proto, weights, self.types, self.source.shapes, self.origins)
 
     def keep(self, node: NodeProto) -> None:
         self._nodes.append(node)

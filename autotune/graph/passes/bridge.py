@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from onnx import ModelProto, TensorProto
+from onnx import TensorProto
 
 from autotune.errors import BackendError
 from autotune.graph.infer import infer_types
-from autotune.graph.model import Model, Names, tensor_names
+from autotune.graph.model import Model, Names, tensor_names, used_weights
 from autotune.graph.weights import Weight, numpy_type
 from autotune.tensors import Array
 
@@ -26,8 +27,7 @@ class Draft:
 
     def __init__(self, model: Model, parser: tuple[int, int]) -> None:
         self.source, self.parser, self.opset = model, parser, model.opsets[""]
-        self.proto = ModelProto()
-        self.proto.CopyFrom(model.proto)
+        self.proto = deepcopy(model.proto)
         self.graph = gs.import_onnx(self.proto)
         self.weights, self.origins = dict(model.weights), dict(model.origins)
         self.types, self.shapes = dict(model.types), dict(model.shapes)
@@ -41,11 +41,8 @@ class Draft:
         for entry in self.proto.opset_import:
             if not entry.domain:
                 entry.version = min(entry.version, NEWEST_OPSET)
-        model = Model(self.proto, {}, self.types, self.shapes, self.origins)
-        used = [name for node in model.nodes() for name in node.input]
-        used += [value.name for value in self.proto.graph.output]
-        model.weights = {name: self.weights[name] for name in used if name in self.weights}
-        return model
+        weights = used_weights(self.proto.graph, self.weights)
+        return Model(self.proto, weights, self.types, self.shapes, self.origins)
 
 
 class Site:
