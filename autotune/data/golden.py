@@ -144,12 +144,8 @@ def _read_bin(
             f"{where}: expected {'a multiple of ' * is_open}{unit:,} bytes for {dtype} "
             f"{show(shape)}, found {size:,}"
         )
-    flat = _little_endian(np.fromfile(path, np.uint8).view(dtype))
+    flat = np.fromfile(path, np.uint8).view(dtype)
     return flat.reshape([axis if is_open else max(axis, 0) for axis in dims])
-
-
-def _little_endian(array: Array) -> Array:
-    return array if np.little_endian else array.byteswap()
 
 
 def _file_names(names: Collection[str], role: Role) -> dict[str, str]:
@@ -229,10 +225,8 @@ def _write_tensors(folder: Path, tensors: Tensors, role: Role) -> list[_File]:
             array = np.asarray(tensors[name])
             if array.dtype.kind in "OSU":
                 raise InputError(f"{role} {name!r} is not numeric, so it has no raw form")
-            if not array.dtype.isnative:
-                array = array.astype(array.dtype.newbyteorder("="))
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
                 np.save(stream, array, allow_pickle=False)
-            (folder / file).write_bytes(_little_endian(array).tobytes())
+            (folder / file).write_bytes(array.tobytes())
             listed.append(_File(name=name, file=file, dtype=array.dtype.name, shape=array.shape))
     return listed

@@ -70,9 +70,8 @@ def resize(sample: Tensors, shapes: Mapping[str, Shape]) -> Tensors:
         if array.size == 0 or 0 in shape:
             resized[name] = np.zeros(shape, array.dtype)
             continue
-        cropped = array[tuple(slice(size) for size in shape)]
-        growth = [(0, size - have) for size, have in zip(shape, cropped.shape, strict=True)]
-        resized[name] = np.ascontiguousarray(np.pad(cropped, growth, mode="wrap"))
+        places = (np.arange(size) % have for size, have in zip(shape, array.shape, strict=True))
+        resized[name] = np.ascontiguousarray(array[np.ix_(*places)])
     return resized
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,6 @@ Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Array | Iterable[
 
 _MAX_DEPTH = 3
 _LABELS = {"label", "labels", "target", "targets"}
-_END = object()
 
 
 @dataclass(frozen=True)
@@ -74,17 +73,10 @@ class Reader:
         if is_one or _is_array(data) or not isinstance(data, Iterable) or self._is_row(data):
             self._item(data, where)
             return
-        with user_code(where):
-            items = iter(data)
-        number = 0
-        while True:
-            with user_code(where):
-                item = next(items, _END)
-            if item is _END:
-                break
+        before = len(self._records)
+        for number, item in enumerate(_guarded(data, where)):
             self._item(item, f"{where}, item {number}")
-            number += 1
-        if number == 0:
+        if len(self._records) == before:
             raise InputError(f"{where} holds no samples")
 
     def _is_row(self, data: object) -> bool:
@@ -223,6 +215,11 @@ class Reader:
                 for key, file, (_, array) in zip(keys, files, tensors, strict=True)
             },
         )
+
+
+def _guarded(data: Iterable[object], where: str) -> Iterator[object]:
+    with user_code(where):
+        yield from data
 
 
 def _is_array(value: object) -> bool:
