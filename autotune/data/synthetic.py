@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -39,8 +39,11 @@ def random_samples(
     seed: int,
     count: int,
 ) -> list[Tensors]:
-    """`count` samples at the opt shapes, or as many as the limit on their bytes allows."""
-    shapes = {spec.name: _opt_shape(spec, profile) for spec in inputs}
+    """`count` samples at the opt shapes, or as many as the limit on their bytes allows.
+
+    `profile` is complete: it has a range for every dynamic input.
+    """
+    shapes = {s.name: profile[s.name].opt if s.dynamic else cast(Shape, s.shape) for s in inputs}
     allowance = limits.Allowance(limits.MAX_INPUT_BYTES)
     for spec in inputs:
         shape = shapes[spec.name]
@@ -59,14 +62,6 @@ def random_samples(
         }
         for number in range(count)
     ]
-
-
-def _opt_shape(spec: TensorSpec, profile: Mapping[str, ShapeRange]) -> Shape:
-    if spec.name in profile:
-        return profile[spec.name].opt
-    if spec.shape is None or spec.dynamic:
-        raise InputError(f"input {spec.name!r} is {show(spec.shape)}; give its size in --shapes")
-    return tuple(map(int, spec.shape))  # type: ignore[arg-type]
 
 
 def _draw(

@@ -31,12 +31,6 @@ from autotune.graph.stored import read_weight
 from autotune.graph.weights import Weight, numpy_type
 
 _OPSET_FOR_CASTS = 13
-_CONSTANT_TYPES = {
-    "value_float": ("f", np.float32),
-    "value_floats": ("floats", np.float32),
-    "value_int": ("i", np.int64),
-    "value_ints": ("ints", np.int64),
-}
 
 
 def normalise(model: Model, folder: Path | None) -> None:
@@ -157,9 +151,9 @@ def _lift_constants(graph: GraphProto, weights: dict[str, Weight], folder: Path 
         if len(node.output) != 1 or len(node.attribute) != 1:
             raise InputError(f"has a Constant node {node.name!r} without exactly one value")
         name, attribute = node.output[0], node.attribute[0]
-        if attribute.name in _CONSTANT_TYPES:
-            field, dtype = _CONSTANT_TYPES[attribute.name]
-            weights[name] = Weight.of(np.array(getattr(attribute, field), dtype))
+        if attribute.type in (attribute.FLOAT, attribute.FLOATS, attribute.INT, attribute.INTS):
+            dtype = np.int64 if attribute.type in (attribute.INT, attribute.INTS) else np.float32
+            weights[name] = Weight.of(np.array(helper.get_attribute_value(attribute), dtype))
         elif attribute.name == "value":
             tensors[name] = attribute.t
         elif attribute.name == "sparse_value":
