@@ -19,7 +19,7 @@ import autotune
 from autotune.graph.cpu import cpu_session, run_session
 from autotune.graph.load import load_model
 from autotune.precision.rounding import simulated
-from autotune.search.margin import default_aim
+from autotune.search.acceptance import default_aim
 
 MARGINS = np.array([0, 0.3, 0.5, 0.7])
 POLICIES = (

@@ -127,6 +127,7 @@ class Row:
                 backend=self.backend,
                 jobs=self.arguments.jobs,
                 trials=self.arguments.trials,
+                timeout=self.arguments.timeout,
                 storage=self.work / "study.journal",
             )
         except autotune.BudgetNotMet as miss:
@@ -140,6 +141,7 @@ class Row:
             "environment": summary["environment"],
             "met": result.met,
             "trials": result.trials,
+            "stop": summary["stop"],
             "error": max(math.inf if e is None else e for e in result.errors.values()),
             "precisions": summary["winner"]["precisions"],
         }
@@ -183,6 +185,7 @@ def main() -> None:
     parser.add_argument("--parallel", type=int, default=1, help="rows to tune at once")
     parser.add_argument("--jobs", type=int, help="builds at once in each row")
     parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--timeout", type=float, help="seconds for each cell")
     parser.add_argument("--backend", choices=["simulate"], help="try the script without a GPU")
     arguments = parser.parse_args()
     rows = [Row(name, arguments) for name in arguments.rows]

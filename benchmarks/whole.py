@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("samples", type=Path)
     parser.add_argument("results", type=Path, nargs="*")
     parser.add_argument("--backend", required=True)
-    parser.add_argument("--layouts", nargs="+", default=["nchw"])
+    parser.add_argument("--layouts", nargs="*", default=["nchw"], help="none times only results")
     parser.add_argument("--jobs", type=int)
     given = parser.parse_args()
     with Session(given.backend, Settings()) as session:
