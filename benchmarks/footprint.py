@@ -1,23 +1,30 @@
 """Memory on the host and the GPU over 100 trials: python benchmarks/footprint.py BACKEND
 
-The search would stop sooner by itself, so plain TPE proposes the policies. The model has 32 MiB of
+The search would stop sooner by itself, so the policies are random. The model has 32 MiB of
 weights, so an engine leaked by each trial would add over a gigabyte.
 """
 
 from __future__ import annotations
 
+import random
 import sys
 import tempfile
-import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-import optuna
 import psutil
 import pynvml
-import searches
 from stacks import write_stack
+
+from autotune.backends.base import Settings
+from autotune.budget import Budget
+from autotune.graph.load import load_model
+from autotune.measure.prepare import prepare
+from autotune.measure.session import Session
+from autotune.policy import Policy
+from autotune.search.engines import Engines
+from autotune.search.history import Origin, Proposal
 
 TRIALS, STRETCH = 100, 20
 
@@ -35,21 +42,24 @@ def in_use(gpu: str | None) -> tuple[int, int]:
 
 
 def main(backend: str) -> None:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     readings: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        files = write_stack(Path(folder), blocks=8, width=1024, batch=256)
-        with searches.opened(*files, 2e-3, TRIALS, backend, jobs=2) as tuner:
-            gpu, done = tuner.session.description.gpu_id, threading.Event()
-
-            def watch() -> None:
-                while not done.wait(0.1):
-                    with suppress(psutil.NoSuchProcess):
-                        readings[min(tuner.trials.count, TRIALS - 1) // STRETCH].append(in_use(gpu))
-
-            threading.Thread(target=watch, daemon=True).start()
-            searches.plain_tpe(tuner)
-            done.set()
+    with tempfile.TemporaryDirectory() as folder, Session(backend, Settings()) as session:
+        model, data = write_stack(Path(folder), blocks=8, width=1024, batch=256)
+        problem = prepare(
+            model, load_model(model), Budget.parse(1), data=data, reference=None, profile={}
+        )
+        session.take(problem, 2)
+        names, rng = [layer.node.name for layer in problem.layers.active], random.Random(0)
+        engines, started, done = Engines(session, None), 0, 0
+        while done < TRIALS:
+            if started < TRIALS and session.pool.has_room:
+                mix = {name: rng.choice(["fp16", "fp32"]) for name in names}
+                engines.start(Proposal(Policy(default="fp32", layers=mix), Origin.SAMPLED))
+                started += 1
+            with suppress(psutil.NoSuchProcess):
+                readings[done // STRETCH].append(in_use(session.description.gpu_id))
+            done += len(engines.collect())
+            engines.keep_only(())
     print("| Trials | Peak on the host, MiB | Peak on the GPU, MiB |\n|---|---|---|")
     for stretch, found in sorted(readings.items()):
         host, device = (max(column) >> 20 for column in zip(*found, strict=True))

@@ -14,13 +14,14 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper
 
+from autotune.formats import FLOATS, FP16, FP32, NARROW
 from autotune.graph.cpu import CpuModel
+from autotune.graph.layers import PRODUCTS, Layers
 from autotune.graph.model import Model, int_attribute
-from autotune.graph.rewrite import rewrite
-from autotune.graph.roles import PRODUCTS, Layers
-from autotune.graph.rounding import simulated
-from autotune.graph.weights import FLOATS, FP16, FP32, NARROW, numpy_type
+from autotune.graph.weights import numpy_type
 from autotune.policy import Options, Policy
+from autotune.precision.rewrite import rewrite
+from autotune.precision.rounding import simulated
 from autotune.tensors import Array, Shape, Tensors
 
 Runtime = Literal["rtx", "onnxruntime", "tensorrt8"]

@@ -17,10 +17,10 @@ import numpy as np
 from inputs import batches
 from latency import FEATURES, TABLE, Runtime, fit, launches, shapes_at, typed
 
+from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.graph.rewrite import rewrite
-from autotune.graph.roles import Layers
 from autotune.policy import Policy, policy_key
+from autotune.precision.rewrite import rewrite
 from autotune.search.storage import open_storage
 from autotune.tensors import Shape, Tensors
 

@@ -18,11 +18,11 @@ from latency import Runtime, fit, launches, shapes_at, typed
 from onnx import NodeProto
 
 from autotune.backends.base import Backend, Built, Kernel, Runner, Settings
-from autotune.backends.capabilities import Capabilities
+from autotune.backends.capabilities import Capabilities, Traits
 from autotune.backends.simulate import Simulate
+from autotune.formats import FP16, FP32
+from autotune.graph.layers import PRODUCTS
 from autotune.graph.model import Model
-from autotune.graph.roles import PRODUCTS
-from autotune.graph.weights import FP16, FP32
 from autotune.graph.writer import Writer
 from autotune.policy import Options, Precision
 from autotune.summary import Environment
@@ -40,10 +40,19 @@ _SPLIT: tuple[Precision, ...] = (
     "compensated_fp16",
     "compensated_concat",
 )
+_FUSING = Traits(fp16_sum_length=100)
 CAPABILITIES: dict[Runtime, Capabilities] = {
-    "rtx": Capabilities(offered=(*_PLAIN, "fp16_acc32", "compensated_fp16")),
-    "onnxruntime": Capabilities(offered=(*_PLAIN, *_SPLIT), alternatives=({"layout": "nhwc"},)),
-    "tensorrt8": Capabilities(("fp16", "fp32"), ("fp16", "fp32"), weakly_typed=True),
+    "rtx": Capabilities(
+        offered=(*_PLAIN, "fp16_acc32", "compensated", "compensated_fp16"), traits=_FUSING
+    ),
+    "onnxruntime": Capabilities(
+        offered=(*_PLAIN, *_SPLIT),
+        alternatives=({"layout": "nhwc"},),
+        traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True),
+    ),
+    "tensorrt8": Capabilities(
+        ("fp16", "fp32"), ("fp16", "fp32"), weakly_typed=True, traits=_FUSING
+    ),
 }
 
 

@@ -1,143 +1,147 @@
-"""Compare the search with plain TPE at equal builds, and with trying every policy.
+"""Judge the search on the replay back end, against plain TPE and against itself without a rule.
 
-    python benchmarks/searches.py MODEL SAMPLES BUDGET [BUDGET ...] [--backend B] [--exhaustive]
+    python benchmarks/searches.py [--seeds N] [--variants NAME ...]
 
-All three choose from the same space, with no margin. A figure is the time of the best candidate
-within the budget, relative to fp16; with the default back end it comes from the cost model.
+Each generated model of zoo.py is tuned at a half and a quarter of its fp16 error, on the replayed
+runtimes in turn. A variant is paired with the full search on the same cell, and ± is a standard
+error. Plain TPE gets the same space and number of builds. Both then have no margin.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import logging
 import math
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, get_args
+from unittest.mock import patch
 
 import numpy as np
 import optuna
+from latency import Runtime
+from replay import Replay, true_ms
+from zoo import ZOO, Case
 
+import autotune
 from autotune.backends.base import Settings
-from autotune.budget import Budget
+from autotune.graph.cpu import CpuModel
+from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.measure import tasks
-from autotune.measure.prepare import prepare
-from autotune.measure.session import Session
-from autotune.policy import Policy
-from autotune.search.constraints import parse_constraints
-from autotune.search.identity import study_identity
-from autotune.search.records import Record
-from autotune.search.space import Point
-from autotune.search.study import Study
-from autotune.search.tuner import Effort, Tuner
+from autotune.policy import Options, Policy
+from autotune.precision.rewrite import rewrite
+from autotune.search import acquisition
+from autotune.search.constraints import Constraints
+from autotune.search.space import Point, Space, first_groups
+
+ABLATIONS: dict[str, AbstractContextManager[Any]] = {
+    "no local search": patch.object(acquisition, "NEIGHBOURS", 0),
+    "one knapsack draw": patch.object(acquisition, "KNAPSACK_DRAWS", 1),
+}
+TPE = "plain TPE"
 
 
-@contextmanager
-def opened(
-    model: Path,
-    data: Path,
-    max_err: float,
-    builds: int,
-    backend: str = "simulate",
-    jobs: int | None = None,
-    precisions: str | None = None,
-) -> Iterator[Tuner]:
-    """A tuner with an empty study, after its probes."""
-    with Session(backend, Settings()) as session:
-        budget = Budget.parse(max_err)
-        problem = prepare(model, load_model(model), budget, data=data, reference=None, profile={})
-        session.take(problem, jobs)
-        identity = study_identity(session, problem)
-        with closing(Study(None, "benchmark", identity, problem.checks, "")) as study:
-            constraints = parse_constraints(problem.layers, None, precisions, True)
-            tuner = Tuner(session, problem, study, constraints, Effort(builds, 0, 0, None, None))
-            tuner.begin()
-            yield tuner
+class Cell:
+    """One model on one replayed runtime. The budget is `share` of fp16's error."""
 
+    def __init__(
+        self, case: Case, replay: Replay, share: float, precisions: tuple[str, ...] | None = None
+    ) -> None:
+        self.case, self.replay, self.precisions = case, replay, precisions
+        self.data = case.samples(4, replay.seed)
+        layers, limits = Layers(load_model(case.model)), Constraints({}, precisions)
+        self._expected = [CpuModel(layers.model)(sample)["y"] for sample in self.data]
+        self._backend = replay("auto", Settings())
+        groups, can = first_groups(layers, limits), self._backend.capabilities()
+        self.space = Space(layers, groups, limits, can, Options())
+        self.budget = share * self.evaluate(Policy(default="fp16", options=Options(tf32=True)))[1]
 
-def best(tuner: Tuner) -> float:
-    passing = (r for r in tuner.trials.records if r.used(tuner.problem.checks) <= 1)
-    return min((record.cost or 0 for record in passing), default=math.inf)
+    def evaluate(self, policy: Policy) -> tuple[float, float]:
+        """The latency without noise, and the largest error."""
+        weak = self.space.capabilities.weakly_typed
+        model = rewrite(self.space.layers, policy, weakly_typed=weak).model
+        with tempfile.TemporaryDirectory() as folder:
+            built = self._backend.build(model, Path(folder), policy.options, self.data)
+            with self._backend.load(built.engine, built.options) as runner:
+                pairs = zip(self.data, self._expected, strict=True)
+                return true_ms(built), max(
+                    float(abs(runner.run(x)["y"] - y).max()) for x, y in pairs
+                )
 
+    def tune(self, **options: Any) -> tuple[float, autotune.Result]:
+        given = {"data": self.data, "precisions": self.precisions, "seed": self.replay.seed}
+        with patch.object(autotune.backends, "open_backend", self.replay):
+            result = autotune.tune(self.case.model, self.budget, **given, **options)
+        return self.evaluate(result.policy)[0], result
 
-def plain_tpe(tuner: Tuner) -> None:
-    """Optuna's defaults, with the budget as a constraint. It too starts from fp16 and fp32."""
-    space, trials = tuner.space, tuner.trials
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=tuner.effort.seed))
-    for _, point in space.seeds()[:2]:
-        switches = {
-            str(each): all(getattr(point.options, name) == value for name, value in each.items())
-            for each in space.alternatives
-        }
-        choices = {str(g): choice for g, choice in enumerate(point.choices)}
-        study.enqueue_trial({**choices, **switches, "tf32": point.options.tf32})
-
-    def suggest(trial: optuna.Trial) -> Policy:
-        choices = tuple(
-            trial.suggest_categorical(str(g), np.flatnonzero(row).tolist())
-            for g, row in enumerate(space.allowed)
-        )
-        options = {"tf32": trial.suggest_categorical("tf32", [False, True])}
-        for each in space.alternatives:
-            options.update(each if trial.suggest_categorical(str(each), [False, True]) else {})
-        return space.policy(Point(choices, space.base.model_copy(update=options)))
-
-    asked: list[tuple[optuna.Trial, Policy]] = []
-    while True:
-        more = trials.left > 0 and len(study.trials) < 20 * trials.most  # it repeats itself
-        if more and tuner.session.pool.has_room:
+    def plain_tpe(self, builds: int) -> float:
+        """Optuna's defaults, with the budget as a constraint. It too starts from fp16 and fp32."""
+        space, built = self.space, {}
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.replay.seed))
+        for name in ("fp16", "fp32"):
+            choices = space.uniform(name, name).choices
+            study.enqueue_trial({**{str(g): c for g, c in enumerate(choices)}, "tf32": False})
+        while len(built) < builds and len(study.trials) < 20 * builds:  # it repeats itself
             trial = study.ask()
-            asked.append((trial, suggest(trial)))
-            trials.start("TPE", asked[-1][1])
-        elif more or asked:
-            trials.poll()
-        else:
-            return
-        for trial, policy in list(asked):
-            if (record := trials.record_of(policy)) is not None:
-                asked.remove((trial, policy))
-                trial.set_constraint("error", min(record.used(tuner.problem.checks), 1e9) - 1)
-                study.tell(trial, record.cost or 1e9)
+            rows = enumerate(space.allowed)
+            choices = [
+                trial.suggest_categorical(str(g), np.flatnonzero(r).tolist()) for g, r in rows
+            ]
+            tf32 = trial.suggest_categorical("tf32", [False, True])
+            point = Point(tuple(choices), space.usual_options.model_copy(update={"tf32": tf32}))
+            if (key := (point.choices, tf32)) not in built:
+                built[key] = self.evaluate(space.policy(point))
+            trial.set_constraint("error", min(built[key][1] / self.budget, 1e9) - 1)
+            study.tell(trial, built[key][0])
+        return min((ms for ms, error in built.values() if error <= self.budget), default=math.inf)
+
+    def exhaustive(self) -> float:
+        space = self.space
+        every = itertools.product(*(np.flatnonzero(row).tolist() for row in space.allowed))
+        points = (Point(choices, Options(tf32=tf32)) for choices in every for tf32 in (False, True))
+        found = (self.evaluate(space.policy(point)) for point in points)
+        return min(ms for ms, error in found if error <= self.budget)
 
 
-def exhaustive(tuner: Tuner) -> float:
-    """In simulation times are known beforehand, so the first to pass, by time, is the best."""
-    space, time = tuner.space, tuner.beliefs.times.modelled
-    points = [
-        Point(choices, space.base.model_copy(update={"tf32": tf32}))
-        for choices in itertools.product(*(np.flatnonzero(row).tolist() for row in space.allowed))
-        for tf32 in (False, True)
-    ]
-    for point in sorted(points, key=time):
-        record = Record(label="every", policy=space.policy(point))
-        measured = tuner.session.run(tasks.measure, record.policy, tuner.trials.folder("every"))
-        if record.with_findings(measured.findings).used(tuner.problem.checks) <= 1:
-            return time(point)
-    return math.inf
+def cells(seeds: int) -> Iterator[Cell]:
+    runtimes = get_args(Runtime)
+    for seed, (m, make), s in itertools.product(range(seeds), enumerate(ZOO.values()), (0, 1)):
+        case = make(seed)
+        yield Cell(case, Replay(runtimes[(seed + m + s) % 3], case.scale, seed), 0.5 / (1 + s))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", type=Path)
-    parser.add_argument("samples", type=Path)
-    parser.add_argument("budgets", type=float, nargs="+")
-    parser.add_argument("--backend", default="simulate")
-    parser.add_argument("--jobs", type=int)
-    parser.add_argument("--exhaustive", action="store_true", help="for small models, simulated")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument(
+        "--variants", nargs="+", default=[TPE, *ABLATIONS], choices=[TPE, *ABLATIONS]
+    )
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    for budget in given.budgets:
-        problem = given.model, given.samples, budget
-        with opened(*problem, 40, given.backend, given.jobs) as tuner:
-            tuner.search()
-            builds = tuner.trials.count
-            line = f"{budget:g}: {builds} builds, autotune {best(tuner):.3f}"
-            optimum = f", exhaustive {exhaustive(tuner):.3f}" if given.exhaustive else ""
-        with opened(*problem, builds, given.backend, given.jobs) as tuner:
-            plain_tpe(tuner)
-            line += f", plain TPE {best(tuner):.3f}"
-        print(line + optimum, flush=True)
+    logging.disable(logging.WARNING)
+    changes: dict[str, list[tuple[float, int]]] = {name: [] for name in given.variants}
+    for cell in cells(given.seeds):
+        full: tuple[float, autotune.Result] | None = None
+        for name, found in changes.items():
+            if name == TPE:
+                ms, result = cell.tune(margin=0)
+                found.append((math.log(cell.plain_tpe(result.trials) / ms), 0))
+                continue
+            full = full or cell.tune()
+            with ABLATIONS[name]:
+                ms, result = cell.tune()
+            found.append((math.log(ms / full[0]), result.trials - full[1].trials))
+    print("| Variant | Cells | Latency | Builds |\n|---|---|---|---|")
+    for name, found in changes.items():
+        table = np.array([row for row in found if math.isfinite(row[0])]) * [100, 1]
+        (ms, builds), errors = table.mean(axis=0), table.std(axis=0, ddof=1) / len(table) ** 0.5
+        print(
+            f"| {name} | {len(table)} of {len(found)} | {math.expm1(ms / 100):+.1%} ± "
+            f"{errors[0]:.1f} | {builds:+.1f} ± {errors[1]:.1f} |"
+        )
 
 
 if __name__ == "__main__":

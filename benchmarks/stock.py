@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.backends.base import Built
+from autotune.compare import finite
 from autotune.graph.load import load_model
 from autotune.measure import tasks
 from autotune.measure.context import Context
 from autotune.measure.examine import Examination
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy
-from autotune.compare import finite
 from autotune.workers.pool import Task
 
 UNIFORM = {

@@ -21,11 +21,11 @@ from autotune.search.space import Point, as_array, narrowed
 from autotune.tensors import Array
 
 TIMING_NOISE = 0.01
+KNAPSACK_DRAWS = 3
+NEIGHBOURS = 24
 
 _DRAWS = 96
-_KNAPSACK_DRAWS = 3
 _ENUMERABLE = 2500  # points
-_NEIGHBOURS = 24
 _LEAST_IMPROVEMENT = 0.003
 _LEAST_IMPROVEMENT_IN_SIMULATION = 0.0003
 _LEAST_CHANCE = 0.03  # of being accepted, while nothing has been
@@ -112,7 +112,7 @@ class Acquisition:
         explores = options is self._variants[0] and self._space.traits.timed
         found = [
             knapsack.solve(costs, *self._latency.terms(options, draw), errors, allowed)
-            for draw in self._time_draws[: _KNAPSACK_DRAWS if explores else 1]
+            for draw in self._time_draws[: KNAPSACK_DRAWS if explores else 1]
         ]
         if self._best is not None:
             found.append(self._neighbours(as_array([self._best])[0], options, errors, allowed))
@@ -129,7 +129,7 @@ class Acquisition:
 
         def top(merit: Array, wanted: Array) -> list[tuple[int, int]]:
             order = np.argsort(-np.where(wanted & allowed, merit, -np.inf), axis=None)
-            moves = [divmod(int(i), times.shape[1]) for i in order[:_NEIGHBOURS]]
+            moves = [divmod(int(i), times.shape[1]) for i in order[:NEIGHBOURS]]
             return [move for move in moves if wanted[move] and allowed[move]]
 
         def a_few(moves: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -139,7 +139,7 @@ class Acquisition:
         raises = top(-added / (np.abs(saved) + 1e-9), added < 0)
         plans = [[], *([move] for move in savings), *(savings[:n] for n in range(2, len(savings)))]
         if savings and raises:
-            plans += [a_few(savings) + a_few(raises) for _ in range(3 * _NEIGHBOURS)]
+            plans += [a_few(savings) + a_few(raises) for _ in range(3 * NEIGHBOURS)]
         rows = np.tile(best, (len(plans), 1))
         for row, plan in zip(rows, plans, strict=True):
             for group, choice in reversed(plan):

@@ -134,6 +134,9 @@ class Assessment:
     def allowed(self) -> Array:
         """By group and format, what is still worth trying."""
         space, usable = self.setting.space, self._usable(self.repairs)
+        usable = narrowed(
+            usable, faults.mask(space, faults.risky_uses(space, self.trials, self.best))
+        )
         needless = np.zeros_like(usable)
         needless[:, space.index["bf16"]] = usable[:, space.index["fp16"]]
         return narrowed(usable, needless)
@@ -167,11 +170,7 @@ class Assessment:
 
     @cached_property
     def _faulty(self) -> Array:
-        space = self.setting.space
-        mask = np.zeros_like(space.allowed)
-        for operator, choice in self.faulty_uses:
-            mask[[group.operator == operator for group in space.groups], choice] = True
-        return mask
+        return faults.mask(self.setting.space, self.faulty_uses)
 
     def _usable(self, repairs: Repairs) -> Array:
         usable, overflows = self.setting.space.allowed, ~self.setting.prior.in_range

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
+from itertools import combinations
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from autotune.measure.measurement import Measurement
 from autotune.search.models.prior import Tf32
 from autotune.search.setting import Observed, Setting
 from autotune.search.space import Point, Space
+from autotune.tensors import Array
 
 _FAR_ABOVE = 16.0  # times the RMS error that rounding explains
 _FAR_ABOVE_FP32 = 100.0  # fp32's own noise is known only roughly
+_OFTEN = 0.25
 _DISTINCT = 10.0  # the ratio at which TF32's error can be told from fp32's
 
 
@@ -91,6 +94,36 @@ def faulty_uses(space: Space, trials: Sequence[Observed]) -> dict[Use, Fault]:
         others = [other for other in trials if composite and composite[0] not in used[other]]
         if others and min(others, key=lambda other: _distance(space, each, other)).good:
             found[composite[0]] = Fault.UNBUILDABLE if each.trial.failure else Fault.MISCOMPILED
+    return found
+
+
+def risky_uses(space: Space, trials: Sequence[Observed], best: Observed | None) -> list[Use]:
+    """What is better avoided, though not proved unstable.
+
+    That is the formats made of fp32 kernels where one of them is unstable, and of two uses that
+    are often unstable together, the one that the best candidate has less of.
+    """
+    wide = [k for k, form in enumerate(space.formats) if form.needs_tf32 or form.name == "fp32"]
+    unstable = [use for use, fault in faulty_uses(space, trials).items() if fault is Fault.UNSTABLE]
+    found = [(operator, k) for operator, choice in unstable if choice in wide for k in wide]
+    ran = (each for each in trials if each.trial.failure is None)
+    pairs = {each: list(combinations(sorted(uses(space, each.point)), 2)) for each in ran}
+    built = Counter(pair for each in pairs.values() for pair in each)
+    unexplained = [pairs[each] for each in pairs if each.trial.unstable]
+    kept = uses(space, best.point) if best else Counter()
+    while counts := Counter(pair for each in unexplained for pair in each):
+        worst = max(counts, key=lambda pair: (counts[pair], -built[pair]))
+        if counts[worst] >= max(2, _OFTEN * built[worst]):
+            found.append(min(worst, key=lambda use: (kept[use], use[1])))
+        unexplained = [each for each in unexplained if worst not in each]
+    return found
+
+
+def mask(space: Space, listed: Iterable[Use]) -> Array:
+    """By group and format."""
+    found = np.zeros_like(space.allowed)
+    for operator, choice in listed:
+        found[[group.operator == operator for group in space.groups], choice] = True
     return found
 
 

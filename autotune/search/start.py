@@ -36,6 +36,5 @@ def make_setting(
             study.keep(key, found.model_dump(mode="json"))
     weakly_typed = saved.options.weakly_typed if saved else None
     base = Options(profile=problem.profile, weakly_typed=weakly_typed)
-    split = [group.layers for group in found.groups]
-    space = Space(problem.layers, split, constraints, session.description.capabilities, base)
+    space = Space(problem.layers, groups, constraints, session.description.capabilities, base)
     return Setting(problem, space, found, margin, saved)

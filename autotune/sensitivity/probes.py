@@ -39,8 +39,6 @@ _FEWEST_PROBES = 24
 _MOST_PROBES = 200
 _SAMPLES_FOR_ROWS = 4
 _QUIET_SECONDS = 20.0
-_SPLIT_SHARE = 0.2
-_MOST_SPLITS = 3
 _SMALLEST_NORMAL = 2.0**-14
 _UNPROBED_VARIANCE = 1e-7
 
@@ -97,8 +95,6 @@ class _Prober:
         if not found.probed:
             for item in items:
                 item.group.variance[item.source] = [_UNPROBED_VARIANCE] * len(found.floor)
-        elif count > len(items):
-            self._split(found)
         return found
 
     def _run(self, tasks: Sequence[Task]) -> bool:
@@ -221,22 +217,6 @@ class _Prober:
             )
             item.group.variance[item.source], item.group.peak[item.source] = variance, peak
         return bool(values) or not items
-
-    def _split(self, found: Sensitivity) -> None:
-        """Where the evidence points inside one of a few groups, let its layers stand alone."""
-        suspects = [
-            group
-            for group, share in zip(found.groups, found.shares(), strict=True)
-            if share > _SPLIT_SHARE
-            and len(group.layers) > 1
-            and not any(self.layers.by_name[name].is_product for name in group.layers)
-        ]
-        if not 0 < len(suspects) <= _MOST_SPLITS:
-            return
-        parts = {id(g): [GroupProbe(layers=[name]) for name in g.layers] for g in suspects}
-        items = self._items([part for each in parts.values() for part in each])
-        if self._bisect(items, len(items)):
-            found.groups = [part for g in found.groups for part in parts.get(id(g), [g])]
 
 
 def _halve_largest(

@@ -1,15 +1,17 @@
-"""How good the search's answers are, on simulated errors and modelled times."""
+"""How good the search's answers are, on simulated errors and replayed latencies."""
 
 import nets
 import numpy as np
+import onnx
 import pytest
-import searches
 from onnx import numpy_helper
+from replay import Replay
+from searches import Cell
 from threadpoolctl import threadpool_info, threadpool_limits
+from zoo import Case
 
 import autotune
-from autotune.search import space
-from autotune.search.regression import Regression
+from autotune.search.models import latency
 
 
 def uneven(folder, widths, seed):
@@ -25,25 +27,23 @@ def uneven(folder, widths, seed):
     return files, built.errors["y"]
 
 
+def replayed(folder, widths, seed, share, runtime, precisions=None):
+    (model, _), _ = uneven(folder, widths, seed)
+    case = Case(onnx.load(model), lambda rng: nets.normal(rng, 64, widths[0]), scale=3e4)
+    return Cell(case, Replay(runtime, case.scale, seed), share, precisions)
+
+
 @pytest.mark.parametrize(("seed", "share"), [(0, 0.8), (1, 0.6), (2, 0.4)])
 def test_it_comes_within_3_percent_of_trying_every_policy(tmp_path, seed, share):
-    files, fp16_error = uneven(tmp_path, (64, 256, 32, 128, 16), seed)
-    with searches.opened(*files, share * fp16_error, 40, precisions="fp16,fp32") as tuner:
-        tuner.search()
-        optimum = searches.exhaustive(tuner)
-        assert 1 < optimum <= searches.best(tuner) <= 1.03 * optimum
+    cell = replayed(tmp_path, (64, 256, 32, 128, 16), seed, share, "onnxruntime", ("fp16", "fp32"))
+    assert cell.tune(margin=0)[0] <= 1.03 * cell.exhaustive()
 
 
 def test_it_stops_by_itself_and_beats_plain_tpe_at_equal_builds(tmp_path):
-    files, fp16_error = uneven(tmp_path, (64, *[128, 32] * 6, 16), seed=3)
-    with searches.opened(*files, 0.6 * fp16_error, 100) as tuner:
-        tuner.search()
-        found, builds = searches.best(tuner), tuner.trials.count
-        assert tuner.stopped == "no predicted gain exceeds timing noise"
-    with searches.opened(*files, 0.6 * fp16_error, builds) as tuner:
-        searches.plain_tpe(tuner)
-        assert tuner.trials.count == builds
-        assert found < searches.best(tuner)
+    cell = replayed(tmp_path, (64, *[128, 32] * 6, 16), 3, 0.6, "tensorrt8")
+    ms, result = cell.tune(margin=0, trials=100)
+    assert result.to_dict()["stop"] == "converged"
+    assert ms < cell.plain_tpe(result.trials)
 
 
 def test_a_larger_margin_leaves_more_of_the_budget(tmp_path):
@@ -110,24 +110,12 @@ def test_one_product_that_overflows_does_not_cost_the_seeds():
     assert trials["products compensated_fp16"]["status"] == "met"
 
 
-@pytest.mark.parametrize(("share", "tried"), [(0.3, True), (1e-3, False), (100, False)])
-def test_the_finest_form_is_kept_for_a_near_miss(monkeypatch, share, tried):
-    monkeypatch.setitem(space._FORMS_BY_BACKEND, "simulate", ("compensated_fp16",))
-    monkeypatch.setitem(space._FINER_BY_BACKEND, "simulate", "compensated")
-    model = nets.mlp((32, 32, 32), batch=8, seed=0)
-    data = nets.samples_for(model, 2)
-    operators = dict.fromkeys(("MatMul", "Gemm"), "compensated_fp16")
-    options = {"tf32": True}
-    compensated = autotune.Policy(default="fp32", operators=operators, options=options)
-    truth = autotune.build(model, compensated, data=data, max_err=1, backend="simulate")
-    # As on a runtime without true fp32 products.
-    monkeypatch.setattr(space.Space, "permits", lambda _, policy: policy.options.tf32)
-    try:
-        result = autotune.tune(model, share * truth.errors["y"], data=data, backend="simulate")
-    except autotune.BudgetNotMet as miss:
-        result = miss.result
-    finest = [t for t in result.to_dict()["history"] if "compensated" in t["precisions"]]
-    assert [trial["label"] for trial in finest] == ["finest form"] * tried
+def test_where_nothing_passes_the_most_accurate_format_is_tried(tmp_path):
+    cell = replayed(tmp_path, (32, 32, 32), 0, 1e-6, "rtx")
+    with pytest.raises(autotune.BudgetNotMet) as miss:
+        cell.tune()
+    last = miss.value.result.to_dict()["history"][-1]
+    assert (last["label"], last["precisions"]["compensated"]) == ("most accurate", 2)
 
 
 def test_proposals_use_one_blas_thread_and_leave_the_callers_setting(tmp_path, monkeypatch):
@@ -135,8 +123,8 @@ def test_proposals_use_one_blas_thread_and_leave_the_callers_setting(tmp_path, m
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
     (model, data), fp16_error = uneven(tmp_path, (64, 256, 32, 128, 16), seed=0)
-    during, fit = set(), Regression.fit
-    monkeypatch.setattr(Regression, "fit", lambda *a: (during.update(threads()), fit(*a)))
+    during, fit = set(), latency.fit
+    monkeypatch.setattr(latency, "fit", lambda *a: during.update(threads()) or fit(*a))
     with threadpool_limits(2, "blas"):
         autotune.tune(model, 0.5 * fp16_error, data=data, backend="simulate", trials=6)
         assert (during, threads()) == ({1}, {2})

@@ -120,7 +120,10 @@ class _Backend(Simulate):
             "compensated_fp16",
             "compensated_concat",
         )
-        return Capabilities(offered=("fp16", "bf16", "fp32", *forms), traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True))
+        return Capabilities(
+            offered=("fp16", "bf16", "fp32", *forms),
+            traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True),
+        )
 
     def build(self, model, folder, options, samples):
         built = super().build(model, folder, options, samples)

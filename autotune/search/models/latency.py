@@ -1,8 +1,7 @@
-"""Predicting latency: the roofline estimate, rescaled by measured totals and kernel profiles."""
+"""Predicting latency: the roofline estimate, rescaled by the measured latencies."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -17,9 +16,6 @@ from autotune.tensors import Array
 
 _TOTAL_NOISE = 0.015
 _BARRIER_NOISE = 0.15  # barriers are not modelled
-_PROFILE_NOISE = 0.5  # a profile also counts launch gaps, which a graph replay does not have
-_PROFILED_TRIALS = 8
-_LEAST_PROFILED_SHARE = 0.02
 
 # The log of what an option does to a term: its mean, and its spread for all terms and for each.
 _OPTION_EFFECTS = {"layout": (0.0, 0.125, 0.25), "fusions": (0.1, 0.05, 0.1)}
@@ -56,18 +52,13 @@ class LatencyModel:
         settings = dict.fromkeys(map(self._setting, [*(p.options for p, _ in trials), *variants]))
         self._tables = {each: self._factor_table(factors, *each) for each in settings}
         observations = []
-        for number, (point, trial) in enumerate(trials if space.traits.timed else []):
+        for point, trial in trials if space.traits.timed else []:
             assert trial.cost is not None
             amounts = self._amounts(as_array([point]), point.options)[0]
             table = self._tables[self._setting(point.options)]
             if amounts.any():
                 noise = _BARRIER_NOISE if point.barriers else _TOTAL_NOISE
                 observations.append(Observation(amounts, table, trial.cost, noise))
-            for row, share in (
-                self._profile(point, trial).items() if number < _PROFILED_TRIALS else ()
-            ):
-                one, value = slice(row, row + 1), share * trial.cost
-                observations.append(Observation(amounts[one], table[one], value, _PROFILE_NOISE))
         self._posterior = fit(factors, observations)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
@@ -129,16 +120,3 @@ class LatencyModel:
                 own = [factors(("cast", source, target, types), 0.5), 0, 0]
                 rows.append([overall, factors("cast", 0.7), between, *own, *by_option("cast")])
         return np.array(rows, np.intp).reshape(self._size, 6 + 2 * len(changed))
-
-    def _profile(self, point: Point, trial: Trial) -> dict[int, float]:
-        """By term, the share of the engine's time that went to products of one kernel each."""
-        space, total = self._space, sum(ms for _, ms in trial.kernels)
-        shares: defaultdict[int, float] = defaultdict(float)
-        for names, ms in trial.kernels if total > 0 else ():
-            known = (name for name in names if name in space.group_of)
-            groups = [space.group_of[n] for n in known if space.layers.by_name[n].is_product]
-            for g in groups:
-                form = space.formats[point.choices[g]]
-                if not (form.splits(0) or form.splits(1)):
-                    shares[int(self._group_rows[g]) + point.choices[g]] += ms / total / len(groups)
-        return {row: share for row, share in shares.items() if share > _LEAST_PROFILED_SHARE}
