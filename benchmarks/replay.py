@@ -99,7 +99,10 @@ class _Backend(Simulate):
         )
 
     def capabilities(self) -> Capabilities:
-        return CAPABILITIES[self.replay.runtime]
+        """The search sees the model's own sizes, beside which a launch is `scale` times shorter."""
+        can = CAPABILITIES[self.replay.runtime]
+        launch_ms = can.traits.launch_ms / self.replay.scale
+        return replace(can, traits=replace(can.traits, launch_ms=launch_ms))
 
     def build(
         self, model: Model, folder: Path, options: Options, samples: Sequence[Tensors]

@@ -31,7 +31,7 @@ from autotune.backends.base import Settings
 from autotune.graph.cpu import CpuModel
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.policy import Options, Policy
+from autotune.policy import Options, Policy, policy_key
 from autotune.precision.rewrite import rewrite
 from autotune.search import acquisition
 from autotune.search.constraints import Constraints
@@ -102,8 +102,10 @@ class Cell:
         space = self.space
         every = itertools.product(*(np.flatnonzero(row).tolist() for row in space.allowed))
         points = (Point(choices, Options(tf32=tf32)) for choices in every for tf32 in (False, True))
-        found = (self.evaluate(space.policy(point)) for point in points)
-        return min(ms for ms, error in found if error <= self.budget)
+        policies = {policy_key(policy): policy for policy in map(space.policy, points)}
+        return min(
+            ms for ms, error in map(self.evaluate, policies.values()) if error <= self.budget
+        )
 
 
 def cells(seeds: int) -> Iterator[Cell]:

@@ -60,7 +60,7 @@ def examine_machine() -> Health:
             + advice["onnxruntime"]
         )
     gpu = machine.has_gpu()
-    backends = [_try(name, gpu, advice[name]) for name in BACKENDS]
+    backends = [_try(name, gpu, advice.get(name, "")) for name in BACKENDS]
     usable = [each.name for each in backends if each.works and (each.name != "simulate") == gpu]
     auto = usable[0] if usable else None
     return Health(

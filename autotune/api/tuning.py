@@ -27,9 +27,11 @@ from autotune.data import Data, Shapes
 from autotune.errors import BackendError, InputError, some
 from autotune.graph.load import ModelSource, load_model
 from autotune.measure.prepare import prepare
+from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import MetricSource
-from autotune.search.constraints import Pins, parse_constraints
+from autotune.policy import Options, Policy
+from autotune.search.constraints import Constraints, Pins, parse_constraints
 from autotune.search.identity import study_identity
 from autotune.search.loop import Search
 from autotune.search.start import make_setting
@@ -102,15 +104,8 @@ def tune(
         constraints = parse_constraints(problem.layers, pin, precisions, barriers)
         session.take(problem, jobs)
         session.warn(*notes)
-        can = session.description.capabilities
-        if lacking := {*constraints.pins.values(), *(constraints.precisions or ())} - {
-            *can.formats
-        }:
-            raise BackendError(f"this runtime and GPU have no {some(sorted(lacking))}")
-        if start is not None:
-            if missing := can.missing(start):
-                session.warn(f"the policy is adapted to do without {some(missing, 12)}")
-            start = buildable(can.adapt(start), problem)
+        start = _adapted(start, session, problem) if start else None
+        _check_formats(constraints, session, start.options if start else Options())
         limits = f"{settings.workspace} {build_timeout}"
         identity = study_identity(session, problem)
         with (
@@ -128,3 +123,16 @@ def tune(
             return conclude(
                 "tune", session, problem, outcome.trial, outcome.confirmed, inputs, **details
             )
+
+
+def _adapted(saved: Policy, session: Session, problem: Problem) -> Policy:
+    can = session.description.capabilities
+    if missing := can.missing(saved):
+        session.warn(f"the policy is adapted to do without {some(missing, 12)}")
+    return buildable(can.adapt(saved), problem)
+
+
+def _check_formats(constraints: Constraints, session: Session, options: Options) -> None:
+    asked = {*constraints.pins.values(), *(constraints.precisions or ())}
+    if lacking := asked.difference(session.description.capabilities.formats_under(options)):
+        raise BackendError(f"this runtime and GPU have no {some(sorted(lacking))}")

@@ -21,6 +21,8 @@ class Traits:
 
     timed: bool = True
     """False in simulation, where the cost model stands in for latency."""
+    launch_ms: float = 2e-3
+    """The least that a kernel takes."""
     fuses: bool = True
     """Whether pointwise layers and Casts merge into their neighbours' kernels."""
     fp16_sum_length: float = math.inf

@@ -24,7 +24,7 @@ class Simulate(Backend):
         return Environment(backend="simulate", runtime="ONNX Runtime", version=version)
 
     def capabilities(self) -> Capabilities:
-        return Capabilities(traits=Traits(timed=False))
+        return Capabilities(traits=Traits(timed=False, launch_ms=0))
 
     def load(
         self, engine: Path, options: Options, *, cached: bool = True, fallback: bool = False

@@ -16,7 +16,6 @@ from autotune.tensors import Array
 # Per millisecond on a large GPU. Only the ratios matter.
 _NARROW_MULTIPLY_ADDS, _TF32_MULTIPLY_ADDS, _FP32_MULTIPLY_ADDS = 2e11, 7e10, 2e10
 _BYTES = 2.5e9
-_LAUNCH_MS = 2e-3
 _FUSED_CAST = 0.15  # of the time of a Cast that is a kernel of its own
 _TIE_BREAK = 0.01  # against bf16 and barriers, where they would cost the same
 
@@ -32,7 +31,7 @@ class Costs:
 
     def __init__(self, space: Space, found: Sensitivity) -> None:
         self._found, self._fuses = found, space.traits.fuses
-        self._launch = _LAUNCH_MS if space.traits.timed else 0.0
+        self._launch = space.traits.launch_ms
         self.fp32 = space.index["fp32"]
         self.types = list(dict.fromkeys(each.result for each in space.formats))
         self.writes = np.array([self.types.index(each.result) for each in space.formats])
