@@ -44,15 +44,16 @@ class Watch:
 
     def __init__(self, me: Owner) -> None:
         self._host = me["host"]
-        self._last_change: dict[str, tuple[object, float]] = {}
+        self._last_change: dict[int, tuple[object, float]] = {}
 
-    def is_alive(self, owner: Owner, beats: Mapping[str, object]) -> bool:
+    def is_alive(self, trial: int, owner: Owner, beats: Mapping[str, object]) -> bool:
+        """Each trial has its own clock, since an owner's heart rests between trials."""
         if owner["host"] == self._host and _has_exited(owner):
             return False
-        key = beat_key(owner)
-        if key not in self._last_change or self._last_change[key][0] != beats.get(key):
-            self._last_change[key] = beats.get(key), time.monotonic()
-        return time.monotonic() - self._last_change[key][1] < DEAD_AFTER_SECONDS
+        beat = beats.get(beat_key(owner))
+        if trial not in self._last_change or self._last_change[trial][0] != beat:
+            self._last_change[trial] = beat, time.monotonic()
+        return time.monotonic() - self._last_change[trial][1] < DEAD_AFTER_SECONDS
 
 
 def _has_exited(owner: Owner) -> bool:

@@ -231,7 +231,8 @@ class Study:
         for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             owner = _claim(trial).get("owner")
             if owner == self._me or (
-                owner and self._watch.is_alive(owner, self._system_attributes(self._study))
+                owner
+                and self._watch.is_alive(trial.number, owner, self._system_attributes(self._study))
             ):
                 live.append(trial)
             else:
