@@ -101,7 +101,7 @@ class Study:
     def pending(self) -> dict[str, Policy]:
         """What live processes are building. A dead one's trials are given up, to be built anew."""
         with self._guard():
-            attributes = list(map(_claim, self._live()))
+            attributes = list(map(_claim, (*self._live(), *self._mine.values())))
         return {each["key"]: Policy.model_validate(each["policy"]) for each in attributes}
 
     def ask(self, sampler: PolicySampler, policy: Policy) -> bool:
@@ -247,7 +247,7 @@ class Study:
                     self._storage.set_study_system_attr(self._id, key, time.time())
 
 
-def _claim(stored: FrozenTrial) -> Mapping[str, Any]:
+def _claim(stored: FrozenTrial | optuna.Trial) -> Mapping[str, Any]:
     """Who builds what. The first release kept these among the other attributes."""
     claim: Mapping[str, Any] = stored.user_attrs.get("claim", stored.user_attrs)
     return claim
