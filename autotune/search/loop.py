@@ -147,12 +147,15 @@ class Search:
     def _start_baseline(self) -> None:
         """Every process that shares the study builds the same one, to time it on its own GPU."""
         self._refresh()
-        now = self._now
+        now, wanted = self._now, self._sampler.proposal()
         built = [each.trial for each in now.trials if each.trial.failure is None]
-        untried = [s for s in now.setting.seeds if policy_key(s.policy) not in now.history.trials]
+        seeds = now.setting.seeds
+        untried = [s for s in seeds if s == wanted or policy_key(s.policy) in self._pending]
         known = [trial for trial in built if trial.cost == 1] or ([] if untried else built)
+        if not known and not untried:
+            return
         baseline = Proposal(known[0].policy, known[0].origin) if known else untried[0]
-        if not known and baseline == self._sampler.proposal():
+        if baseline == wanted:
             self._study.ask(self._sampler, baseline.policy)
         self._engines.start(baseline)
         self._refresh()
