@@ -182,7 +182,7 @@ class Search:
         setting = self._now.setting
         for trial in trials:
             known = self._now.history.trials.get(trial.key)
-            if trial.failure and known and not known.failure:
+            if trial.failure and known and not known.failure and self._engines.needs_baseline:
                 raise BackendError(f"the study's baseline cannot be built here: {trial.failure}")
             if not trial.failure and not self._session.measures:
                 cost = setting.costs.relative(setting.space.point(trial.policy))
