@@ -101,7 +101,7 @@ class Study:
     def pending(self) -> dict[str, Policy]:
         """What live processes are building. A dead one's trials are given up, to be built anew."""
         with self._guard():
-            attributes = list(map(_claim, (*self._live(), *self._mine.values())))
+            attributes = [*map(_claim, self._live()), *map(_claim, self._mine.values())]
         return {each["key"]: Policy.model_validate(each["policy"]) for each in attributes}
 
     def ask(self, sampler: PolicySampler, policy: Policy) -> bool:
