@@ -38,6 +38,7 @@ class Rig:
     slowness: float = 1.0
     slows_after: int | None = None
     """The number of builds after which everything takes twice as long."""
+    also_offers: tuple[str, ...] = ()
 
     def __call__(self, name, settings, *, may_simulate=False):
         return _Backend(settings, self)
@@ -120,7 +121,10 @@ class _Backend(Simulate):
             "compensated_fp16",
             "compensated_concat",
         )
-        return Capabilities(offered=("fp16", "bf16", "fp32", *forms), traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True))
+        return Capabilities(
+            offered=("fp16", "bf16", "fp32", *forms, *self.rig.also_offers),
+            traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True),
+        )
 
     def build(self, model, folder, options, samples):
         built = super().build(model, folder, options, samples)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import multiprocessing
 import os
@@ -10,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from types import SimpleNamespace
 
@@ -36,32 +36,54 @@ def _main(function, out, err, temporary, fork_workers):
         pool.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": _ForkedWorker})
     try:
         function()
+        status = 0
+    except SystemExit as ended:
+        status = ended.code
+    gc.collect()  # a forked process skips the finalizers that an interpreter runs as it exits
+    sys.exit(status)
+
+
+class _ForkedWorker:
+    """As much of Popen as a pool uses. It runs `python -c PROGRAM` in a copy of this process."""
+
+    def __init__(self, arguments, *, stderr, **_):
+        (its_input, requests), (replies, its_output) = os.pipe(), os.pipe()
+        self.pid, self.returncode = os.fork(), None
+        if self.pid == 0:
+            _become_worker(arguments[-1], its_input, its_output, stderr.fileno())
+        os.close(its_input)
+        os.close(its_output)
+        self.stdin, self.stdout = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
+
+    def poll(self):
+        if self.returncode is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
+
+    def wait(self, timeout=float("inf")):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired("worker", timeout)
+            time.sleep(0.001)
+        return self.returncode
+
+    def kill(self):
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def _become_worker(program, *streams):
+    try:
+        gc.freeze()
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+        os.closerange(3, 1024)
+        exec(program, {})
+    except BaseException:
+        traceback.print_exc()
     finally:
-        atexit._run_exitfuncs()
-
-
-class _ForkedWorker(subprocess.Popen):
-    """Runs the program of `python -c PROGRAM` in a copy of this process."""
-
-    def _execute_child(self, arguments, *_):
-        caller = sys._getframe(1).f_locals
-        ends = [caller[name] for name in ("p2cread", "c2pwrite", "errwrite")]
-        self.pid = os.fork()
-        if self.pid:
-            self._child_created = True
-            os.close(ends[0])
-            os.close(ends[1])
-            return
-        try:
-            gc.freeze()
-            os.setsid()
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            for number, end in enumerate(ends):
-                os.dup2(end, number)
-            os.closerange(3, 1024)
-            self._inherited, sys.stdin = sys.stdin, os.fdopen(0)
-            exec(arguments[-1], {})
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
+        os._exit(1)
