@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 
 from autotune.api.doctor import remedies
 from autotune.backends import machine
+from autotune.measure.context import Context
 from autotune.workers.pool import Pool, Task
 
 JETPACK_6 = {
@@ -36,7 +37,7 @@ def nvml(monkeypatch):
 
 @pytest.fixture
 def pool(tmp_path):
-    pool = Pool(tmp_path)
+    pool = Pool(tmp_path, Context)
     yield pool
     pool.close()
 

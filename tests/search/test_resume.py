@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from runs import LOOSE, finished_keys, stored_trials
 
+from autotune import formats
 from autotune.budget import Check
 from autotune.search.study import Study
 
@@ -58,6 +59,47 @@ def test_a_change_never_reuses_measurements(site, what, change):
     assert len(second.rig.keys("trial")) == 2 and len(finished_keys(site.journal)) == 4
 
 
+def register_a_format():
+    terms = ("whole", "hi"), ("whole", "lo")
+    formats.register(formats.Format("novel", formats.FP32, (formats.Product(formats.FP32, terms),)))
+
+
+def choices_offered(location):
+    found = (each for trial in stored_trials(location) for each in trial.distributions.values())
+    return {choice for each in found for choice in each.choices}
+
+
+def test_a_study_in_sqlite_resumes_with_a_new_format(site):
+    url = f"sqlite:///{site.path / 'study.db'}"
+    first = site.run("--storage", url, trials=3).rig.keys("trial")
+    assert "novel" not in choices_offered(url)
+    second = site.run("--storage", url, before=register_a_format, also_offers=("novel",))
+    assert "Reusing 3 earlier trial(s)" in second.output and "failed" not in second.statuses()
+    assert finished_keys(url) == first + second.rig.keys("trial")[1:]
+    assert second.result["trials"] == 5 and "novel" in choices_offered(url)
+    assert "products novel" in [each["label"] for each in second.result["history"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "obeys"),
+    [
+        (("--pin", "matmul1=fp32"), lambda given: given["matmul1"] == "fp32"),
+        (("--precisions", "fp16,fp32"), lambda given: {*given.values()} <= {"fp16", "fp32"}),
+    ],
+    ids=["pin", "precisions"],
+)
+def test_a_study_in_sqlite_resumes_under_other_constraints(site, flags, obeys):
+    url = f"sqlite:///{site.path / 'study.db'}"
+    first = site.run("--storage", url, trials=3).rig.keys("trial")
+    second = site.run("--storage", url, *flags, trials=4)
+    assert "Reusing 3 earlier trial(s)" in second.output and second.result["trials"] == 4
+    assert finished_keys(url) == first + second.rig.keys("trial")[1:]
+    assert obeys({layer["name"]: layer["precision"] for layer in second.result["layers"]})
+    third = site.run("--storage", url, trials=5)
+    assert "Reusing 4 earlier trial(s)" in third.output and third.result["trials"] == 5
+    assert "failed" not in third.statuses()
+
+
 def test_a_half_written_line_is_dropped(site):
     keys = site.run(trials=2).rig.keys("trial")
     with site.journal.open("ab") as stream:
@@ -82,8 +124,8 @@ def test_a_study_of_version_1_still_opens(tmp_path):
     identity = {"model": "a", "data set": "b"}
     study = Study(path, "autotune", identity, [Check("y", "y", 1e-3)], "None None")
     try:
-        fp16, failed, mix = study.records()
-        assert study.running() == [] and study.notes == []
+        fp16, failed, mix = study.trials()
+        assert study.pending() == {} and study.notes == []
         assert study.recall("note") == {"kept": 1}
     finally:
         study.close()

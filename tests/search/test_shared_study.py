@@ -5,16 +5,18 @@ import signal
 import socket
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
+import optuna
 import pytest
 import sqlalchemy
 from runs import finished_keys, stored_trials, wait_for
 
 from autotune import InputError, Policy
 from autotune.budget import Check
-from autotune.search import study
-from autotune.search.records import Record
-from autotune.search.storage import hidden, open_storage
+from autotune.search import liveness, study
+from autotune.search.history import Origin, Trial
+from autotune.search.storage import close_storage, hidden, open_storage
 
 SERVER = os.environ.get("AUTOTUNE_TEST_POSTGRES")
 
@@ -45,12 +47,36 @@ def join(location, **identity):
     return closing(study.Study(location, "s", identity, [Check("y", "y", 1e-3)], ""))
 
 
+def ask(joined, policy):
+    sampler = optuna.samplers.RandomSampler()
+    sampler.parameters = dict
+    return joined.ask(sampler, policy)
+
+
+def passed(policy):
+    return Trial(origin=Origin.SEED, label="seed", policy=policy, errors={"y": 0.0}, cost=1)
+
+
+def wait_for_heartbeats(location, watcher, count):
+    storage, beats = open_storage(location), set()
+
+    def enough():
+        assert watcher.pending()
+        beats.add(repr([each.system_attrs for each in storage.get_all_studies()]))
+        return len(beats) >= count
+
+    try:
+        wait_for(enough)
+    finally:
+        close_storage(storage)
+
+
 def elsewhere():
-    study._host = lambda: uuid.uuid4().hex
+    liveness.host = lambda: uuid.uuid4().hex
 
 
 def impatient():
-    study.DEAD_AFTER_SECONDS = 0.5
+    liveness.DEAD_AFTER_SECONDS = 0.5
 
 
 def test_three_processes_share_a_study_and_finish_after_one_is_killed(site, database):
@@ -99,29 +125,56 @@ def test_a_dead_machine_s_trial_is_taken_over(site, database):
     assert "RUNNING" not in [trial.state.name for trial in stored_trials(database)]
 
 
+def test_a_late_failure_of_a_trial_that_was_taken_over_stops_nobody(site):
+    slow = site.start(trials=3, faults={("build", 2): "wait"})
+    stuck = slow.reach("build", 2).rig.entries("build")[1]
+    assert stuck["key"] in site.run(trials=3, before=impatient).rig.keys("trial")
+    slow.until(lambda: "Trial 3" in slow.output)
+    os.kill(stuck["pid"], signal.SIGKILL)
+    assert "failed" not in slow.finish().statuses()
+
+
 def test_a_heartbeat_keeps_a_trial_and_a_late_result_still_counts(database, monkeypatch):
-    monkeypatch.setattr(study, "_host", lambda: uuid.uuid4().hex)
-    monkeypatch.setattr(study, "BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(liveness, "host", lambda: uuid.uuid4().hex)
+    monkeypatch.setattr(liveness, "BEAT_SECONDS", 0.01)
     policy = Policy.uniform("fp16")
     with join(database) as far, join(database) as near:
-        trial = far.claim(policy, "fp16", {})
-        assert near.claim(policy, "fp16", {}) is None
-        beats = set()
-        wait_for(lambda: near.running() and beats.add(repr(near._beats)) is None and len(beats) > 2)
-        monkeypatch.setattr(study, "DEAD_AFTER_SECONDS", 0)
-        assert near.running() == []
-        far.finish(trial, Record(label="fp16", policy=policy, errors={"y": 0.0}, cost=1))
-        assert [record.policy for record in near.records()] == [policy]
+        assert ask(far, policy) and not ask(near, policy)
+        wait_for_heartbeats(database, near, 3)
+        monkeypatch.setattr(liveness, "DEAD_AFTER_SECONDS", 0)
+        assert near.pending() == {}
+        far.tell(passed(policy))
+        assert [trial.policy for trial in near.trials()] == [policy]
+
+
+def test_a_pause_between_trials_is_not_taken_for_death(tmp_path, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(liveness, "time", clock)
+    path, first, second = tmp_path / "study.journal", Policy.uniform("fp16"), Policy.uniform("fp32")
+    with join(path) as far, join(path) as near:
+        assert ask(far, first) and list(near.pending().values()) == [first]
+        far.tell(passed(first))
+        clock.monotonic = lambda: 2 * liveness.DEAD_AFTER_SECONDS
+        assert ask(far, second) and list(near.pending().values()) == [second]
+
+
+def test_a_process_that_was_taken_for_dead_knows_what_it_is_building(tmp_path, monkeypatch):
+    monkeypatch.setattr(liveness, "DEAD_AFTER_SECONDS", 0)
+    path, policy = tmp_path / "study.journal", Policy.uniform("fp16")
+    with join(path) as far, join(path) as near:
+        assert ask(far, policy) and near.pending() == {}
+        assert list(far.pending().values()) == [policy]
 
 
 def test_a_trial_that_a_live_process_has_dropped_is_taken_over(tmp_path, monkeypatch):
     path = tmp_path / "study.journal"
     with join(path) as earlier:
-        earlier.claim(Policy.uniform("fp16"), "fp16", {})
-        earlier._mine.clear()
-    monkeypatch.setattr(study, "DEAD_AFTER_SECONDS", 0)
+        assert ask(earlier, Policy.uniform("fp16"))
+        monkeypatch.setattr(earlier, "abandon_own", lambda: None)
+    assert [trial.state.name for trial in stored_trials(path)] == ["RUNNING"]
+    monkeypatch.setattr(liveness, "DEAD_AFTER_SECONDS", 0)
     with join(path) as later:
-        assert later.running() == []
+        assert later.pending() == {}
 
 
 def test_a_baseline_that_fails_everywhere_stops_nobody(site, database):

@@ -9,9 +9,10 @@ from runs import finished_keys
 
 from autotune import Result
 from autotune.measure.session import Session
-from autotune.search.space import Space
+from autotune.search import setting
+from autotune.search.finalists import FINALISTS
+from autotune.search.history import Origin, Proposal
 from autotune.search.study import Study
-from autotune.search.tuner import FINALISTS
 
 
 def fill_disk_before(owner, method, size):
@@ -34,7 +35,7 @@ def test_a_full_disk_keeps_the_earlier_results_and_blames_no_candidate(site, pla
         "build": ({"faults": {("build", 2): "full_disk"}}, "TMPDIR"),
         "confirm": ({"faults": {"confirm": "full_disk"}}, "TMPDIR"),
         "journal": (
-            {"before": partial(fill_disk_before, Study, "claim", journal + 100)},
+            {"before": partial(fill_disk_before, Study, "ask", journal + 100)},
             f"cannot write the study {site.journal}",
         ),
         "output": (
@@ -52,13 +53,14 @@ def test_a_full_disk_keeps_the_earlier_results_and_blames_no_candidate(site, pla
 
 def seed_a_loser():
     """How many of its own proposals miss is up to the search, so seed one more that does."""
-    original = Space.seeds
+    original = setting.seeds
 
-    def seeds(space):
-        usual = original(space)
-        return [*usual[:3], ("loser", space.whole("fp32", "fp16", tf32=True)), *usual[3:]]
+    def seeds(space, *arguments):
+        usual = original(space, *arguments)
+        loser = space.policy(space.uniform("fp32", "fp16", space.usual_options))
+        return [*usual[:3], Proposal(loser, Origin.SEED, "loser"), *usual[3:]]
 
-    Space.seeds = seeds
+    setting.seeds = seeds
 
 
 def test_scratch_holds_only_the_engines_that_may_still_be_needed(site):

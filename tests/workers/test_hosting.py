@@ -14,6 +14,7 @@ import pytest
 from runs import PATIENCE, is_gone, wait_for
 
 import autotune
+from autotune.measure.context import Context
 from autotune.search.storage import quiet_optuna
 from autotune.workers.pool import Pool, Task
 
@@ -90,7 +91,7 @@ def test_a_worker_that_dies_while_idle_or_replies_nonsense_does_not_stall_the_po
         def __reduce__(self):
             return int, ([],)
 
-    pool = Pool(tmp_path)
+    pool = Pool(tmp_path, Context)
     first, second = (Task(lambda context: os.getpid()) for _ in range(2))
     third = Task(lambda context: Unreadable())
     try:

@@ -7,8 +7,10 @@ import psutil
 import pytest
 
 from autotune.backends import machine
+from autotune.backends.capabilities import Capabilities
 from autotune.measure import session
 from autotune.measure.context import Context
+from autotune.measure.tasks import Description
 
 GIB = 2**30
 
@@ -29,9 +31,8 @@ def test_jobs_fit_the_free_memory(monkeypatch, host, gpu, shared, builds_use_gpu
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=host * GIB))
     monkeypatch.setattr(machine, "free_gpu_bytes", lambda _: gpu * GIB)
     monkeypatch.setattr(machine, "shares_memory", lambda: shared)
-    found = SimpleNamespace(gpu_id="GPU-0", builds_use_gpu=builds_use_gpu, resident_bytes=2 * GIB)
-    run, problem = SimpleNamespace(description=found), SimpleNamespace(model=None)
-    assert session.Session._jobs(run, problem) == jobs
+    found = Description(None, "GPU-0", Capabilities(builds_use_gpu=builds_use_gpu), 2 * GIB)
+    assert session.jobs_that_fit(found, weight_bytes=0) == jobs
 
 
 def crowd_the_gpu():

@@ -4,11 +4,12 @@ import time
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from faulty import REFUSAL, Rig
 from runs import LOOSE, finished_keys, is_gone
 
-from autotune.search import trials
+from autotune.search import engines
 from autotune.workers import pool
 
 
@@ -66,6 +67,13 @@ def test_when_every_build_fails_it_stops_early_and_a_mended_machine_starts_over(
     assert mended.rig.keys("trial")[:3] == broken.rig.keys("build")
 
 
+def test_a_seed_that_would_overflow_is_not_built_for_ever_as_the_baseline(site):
+    np.savez(site.data, x=1e6 * np.load(site.data)["x"])
+    run = site.run("--pin", "matmul1=fp32", faults={"build": "refuse"}, max_err=100, status=3)
+    assert REFUSAL in run.output.splitlines()[-1]
+    assert run.rig.keys("build") == finished_keys(site.journal) != []
+
+
 def test_a_machine_that_breaks_halfway_does_not_spoil_the_study(site):
     faults = {"build": "refuse", ("build", 1): None, ("build", 2): None}
     assert len(failures(site.run(faults=faults))) == 3
@@ -80,7 +88,8 @@ def test_a_failure_is_retried_under_other_limits(site):
 
 
 def test_an_unstable_engine_is_rejected(site):
-    run = site.run(faults={("build", 1): "unstable"}, max_err=LOOSE)
+    flags = "--precisions", "fp16,fp32"  # bf16 would win, which ONNX Runtime cannot load
+    run = site.run(*flags, faults={("build", 1): "unstable"}, max_err=LOOSE)
     assert run.statuses()[0] == "unstable" and "rejected as unstable" in run.output
     assert run.rig.keys("build")[0] not in [run.winner, *run.rig.keys("confirm")]
     first, second = run.rig.entries("build")[:2]
@@ -112,8 +121,8 @@ def test_two_jobs_build_side_by_side(site):
 
 
 def retime_after_every_trial():
-    trials._RETIME_SECONDS = 0
-    trials.Trials.typical_seconds = 0
+    engines.RETIME_SECONDS = 0
+    engines.Engines.typical_seconds = 0
 
 
 def test_costs_follow_a_baseline_that_drifts(site):
