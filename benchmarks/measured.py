@@ -21,7 +21,7 @@ from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
 from autotune.policy import Policy, policy_key
 from autotune.precision.rewrite import rewrite
-from autotune.search.storage import open_storage
+from autotune.storage.location import open_storage
 from autotune.tensors import Shape, Tensors
 
 Measurement = tuple[Runtime, str, str, Policy, float]

@@ -32,9 +32,9 @@ from autotune.graph.cpu import CpuModel
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
 from autotune.policy import Options, Policy, policy_key
+from autotune.precision.constraints import Constraints
 from autotune.precision.rewrite import rewrite
 from autotune.search import acquisition
-from autotune.search.constraints import Constraints
 from autotune.search.space import Point, Space, first_groups
 
 ABLATIONS: dict[str, AbstractContextManager[Any]] = {

@@ -35,9 +35,9 @@ from autotune.measure.prepare import prepare
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.policy import Policy
+from autotune.precision.constraints import Constraints
 from autotune.precision.plan import make_plan
 from autotune.search import faults
-from autotune.search.constraints import Constraints
 from autotune.search.history import Origin
 from autotune.search.models.prior import Tf32
 from autotune.search.repair import Untested, repair

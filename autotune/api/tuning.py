@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from autotune.api import progress
 from autotune.api.account import account, cautions
 from autotune.api.arguments import (
     PathLike,
@@ -26,17 +28,17 @@ from autotune.budget import MaxErr
 from autotune.data import Data, Shapes
 from autotune.errors import BackendError, InputError, some
 from autotune.graph.load import ModelSource, load_model
+from autotune.measure.identity import study_identity
 from autotune.measure.prepare import prepare
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import MetricSource
 from autotune.policy import Options, Policy
-from autotune.search.constraints import Constraints, Pins, parse_constraints
-from autotune.search.identity import study_identity
+from autotune.precision.constraints import Constraints, Pins, parse_constraints
 from autotune.search.loop import Search
 from autotune.search.start import make_setting
-from autotune.search.storage import is_url
 from autotune.search.study import Study
+from autotune.storage.location import is_url
 
 
 def tune(
@@ -114,10 +116,15 @@ def tune(
         ):
             session.warn(*kept.notes)
             setting = make_setting(session, problem, kept, constraints, margin, start)
-            search = Search(
-                session, setting, kept, trials=trials, seed=seed, build_timeout=build_timeout
-            )
-            outcome = search.run()
+            outcome = Search(
+                session,
+                setting,
+                kept,
+                trials=trials,
+                seed=seed,
+                build_timeout=build_timeout,
+                observer=partial(progress.report, session, trials),
+            ).run()
             session.warn(*cautions(outcome) if outcome.met else ())
             details = {**account(outcome), "trial_limit": trials, "may_pass": outcome.met}
             return conclude(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from autotune.errors import BackendError
 from autotune.measure import tasks
 from autotune.measure.session import Session
 from autotune.policy import policy_key
-from autotune.search import finalists, progress
+from autotune.search import finalists
 from autotune.search.assessment import Assessment
 from autotune.search.engines import Engines
 from autotune.search.history import (
@@ -63,7 +63,10 @@ class Search:
         trials: int,
         seed: int = 0,
         build_timeout: float | None = None,
+        observer: Callable[[Assessment, Sequence[Entry], float], None] = lambda *_: None,
     ) -> None:
+        """`observer` is told of new entries, with the seconds that the search spends on a build."""
+        self._observer = observer
         self._session, self._study, self._most = session, study, trials
         self._jobs = session.pool.size
         self._engines = Engines(session, build_timeout)
@@ -79,10 +82,11 @@ class Search:
 
     def _run(self) -> Outcome:
         self._study.borrow(partial(parameters, self._now.setting.space))
-        self._append(*self._study.trials(), quietly=True)
-        self._refresh()
+        self._now = replace(self._now, history=History(tuple(self._study.trials())))
         if self._now.history.trials:
             log.info("Reusing %d earlier trial(s)", len(self._now.history.trials))
+        self._append()
+        self._refresh()
         stop: Stop | None = None
         while True:
             now, history = self._now, self._now.history
@@ -147,12 +151,15 @@ class Search:
     def _start_baseline(self) -> None:
         """Every process that shares the study builds the same one, to time it on its own GPU."""
         self._refresh()
-        now = self._now
+        now, wanted = self._now, self._sampler.proposal()
         built = [each.trial for each in now.trials if each.trial.failure is None]
-        untried = [s for s in now.setting.seeds if policy_key(s.policy) not in now.history.trials]
+        seeds = now.setting.seeds
+        untried = [s for s in seeds if s == wanted or policy_key(s.policy) in self._pending]
         known = [trial for trial in built if trial.cost == 1] or ([] if untried else built)
+        if not known and not untried:
+            return
         baseline = Proposal(known[0].policy, known[0].origin) if known else untried[0]
-        if not known and baseline == self._sampler.proposal():
+        if baseline == wanted:
             self._study.ask(self._sampler, baseline.policy)
         self._engines.start(baseline)
         self._refresh()
@@ -179,7 +186,7 @@ class Search:
         setting = self._now.setting
         for trial in trials:
             known = self._now.history.trials.get(trial.key)
-            if trial.failure and known and not known.failure:
+            if trial.failure and known and not known.failure and self._engines.needs_baseline:
                 raise BackendError(f"the study's baseline cannot be built here: {trial.failure}")
             if not trial.failure and not self._session.measures:
                 cost = setting.costs.relative(setting.space.point(trial.policy))
@@ -195,12 +202,9 @@ class Search:
         if fresh := [trial for trial in self._study.trials() if trial.number not in seen]:
             self._append(*fresh)
 
-    def _append(self, *entries: Entry, quietly: bool = False) -> None:
+    def _append(self, *entries: Entry) -> None:
         now = self._now = replace(self._now, history=self._now.history.plus(*entries))
-        if not quietly:
-            seconds = self._engines.typical_seconds / self._jobs
-            progress.report(now, entries, self._most, seconds, self._session.seconds_left)
-        self._session.warn(*progress.warnings(now))
+        self._observer(now, entries, self._engines.typical_seconds / self._jobs)
         kept = [*finalists.finalists(now), *(each for each in now.trials if each.stock)]
         self._engines.keep_only({each.trial.key for each in kept})
 

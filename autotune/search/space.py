@@ -16,8 +16,8 @@ from autotune.graph.groups import group, has_weights
 from autotune.graph.layers import Layer, Layers, Role
 from autotune.measure.measurement import Measurement
 from autotune.policy import Options, Policy, Precision, exception_for
+from autotune.precision.constraints import Constraints
 from autotune.precision.plan import Plan, format_for, make_plan
-from autotune.search.constraints import Constraints
 from autotune.tensors import Array
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy, digest
-from autotune.search.constraints import Constraints
+from autotune.precision.constraints import Constraints
 from autotune.search.setting import Setting
 from autotune.search.space import Space, first_groups
 from autotune.search.study import Study

@@ -21,10 +21,10 @@ from pydantic import ValidationError
 from autotune.budget import Check
 from autotune.errors import AutotuneError, InputError
 from autotune.policy import Policy, digest, policy_key
-from autotune.search import liveness
 from autotune.search.history import Trial
 from autotune.search.sampler import Parameters, PolicySampler
-from autotune.search.storage import (
+from autotune.storage import liveness
+from autotune.storage.location import (
     Location,
     close_storage,
     is_url,
@@ -101,7 +101,7 @@ class Study:
     def pending(self) -> dict[str, Policy]:
         """What live processes are building. A dead one's trials are given up, to be built anew."""
         with self._guard():
-            attributes = list(map(_claim, self._live()))
+            attributes = [*map(_claim, self._live()), *map(_claim, self._mine.values())]
         return {each["key"]: Policy.model_validate(each["policy"]) for each in attributes}
 
     def ask(self, sampler: PolicySampler, policy: Policy) -> bool:
@@ -231,7 +231,8 @@ class Study:
         for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             owner = _claim(trial).get("owner")
             if owner == self._me or (
-                owner and self._watch.is_alive(owner, self._system_attributes(self._study))
+                owner
+                and self._watch.is_alive(trial.number, owner, self._system_attributes(self._study))
             ):
                 live.append(trial)
             else:
@@ -246,7 +247,7 @@ class Study:
                     self._storage.set_study_system_attr(self._id, key, time.time())
 
 
-def _claim(stored: FrozenTrial) -> Mapping[str, Any]:
+def _claim(stored: FrozenTrial | optuna.Trial) -> Mapping[str, Any]:
     """Who builds what. The first release kept these among the other attributes."""
     claim: Mapping[str, Any] = stored.user_attrs.get("claim", stored.user_attrs)
     return claim

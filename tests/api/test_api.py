@@ -19,7 +19,7 @@ import autotune
 from autotune import InputError, Policy
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
-from autotune.search.constraints import parse_constraints
+from autotune.precision.constraints import parse_constraints
 
 MODEL = mlp(batch="batch")
 SAMPLES = [{"x": normal(np.random.default_rng(n), n, 16)} for n in (2, 4, 4, 3)]

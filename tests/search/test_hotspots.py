@@ -3,13 +3,13 @@
 import nets
 import numpy as np
 import pytest
+from autotune.search.hotspots import without_hotspots
+from autotune.search.records import Record
 
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
 from autotune.policy import Options
-from autotune.search.constraints import Constraints
-from autotune.search.hotspots import without_hotspots
-from autotune.search.records import Record
+from autotune.precision.constraints import Constraints
 from autotune.search.space import Space, first_groups
 
 

@@ -18,7 +18,7 @@ import psutil
 
 from autotune import Policy, backends, cli
 from autotune.policy import policy_key
-from autotune.search.storage import open_storage
+from autotune.storage.location import open_storage
 
 PATIENCE = 40
 TIGHT = 4e-4

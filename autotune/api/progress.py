@@ -10,6 +10,7 @@ import numpy as np
 
 from autotune.budget import Check
 from autotune.errors import some
+from autotune.measure.session import Session
 from autotune.search.assessment import Assessment
 from autotune.search.history import Entry, Rejected, Trial, Validated
 from autotune.search.models.prior import Tf32
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def report(
-    now: Assessment, entries: Sequence[Entry], most: int, build_seconds: float, seconds_left: float
+    session: Session, most: int, now: Assessment, entries: Sequence[Entry], build_seconds: float
 ) -> None:
     """Each trial's message carries a `status` attribute: one line on the search as a whole."""
     checks, builds, best = (
@@ -26,7 +27,7 @@ def report(
         now.history.builds,
         now.best and now.best.trial,
     )
-    left = _duration(min(max(most - builds, 0) * build_seconds, max(seconds_left, 0)))
+    left = _duration(min(max(most - builds, 0) * build_seconds, max(session.seconds_left, 0)))
     so_far = f"trial {best.number}, {_figures(best, checks)}" if best else "none yet"
     status = f"{builds}/{most} builds, at most {left} left. Best: {so_far}"
     judged = {each.trial.number: each.trial for each in now.trials}
@@ -44,9 +45,10 @@ def report(
             trial = entry.trial
             reason = trial.failure or trial.unstable or trial.fault or "it is over the budget"
             log.info("Trial %d failed confirmation: %s", trial.number, reason)
+    session.warn(*_warnings(now))
 
 
-def warnings(now: Assessment) -> Iterator[str]:
+def _warnings(now: Assessment) -> Iterator[str]:
     """What the trials have shown of the runtime."""
     space = now.setting.space
     for (operator, choice), fault in now.faulty_uses.items():
