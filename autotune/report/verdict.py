@@ -35,6 +35,8 @@ def sentences(summary: Summary) -> str:
         error = summary.errors[label]
         return math.inf if error is None else share(error, summary.budget[label])
 
+    if not summary.errors:
+        return "Budget not met."
     label = max(summary.errors, key=used)
     error, exact = summary.errors[label], label in summary.exact
     how = "" if summary.measured else " in simulation"
