@@ -30,13 +30,14 @@ def solve(costs: Costs, times: Array, casts: Array, errors: Array, allowed: Arra
     groups = np.arange(len(times))
     prices = np.where(allowed, times, np.inf).min(axis=1).sum() * np.logspace(-7, 5, _PRICES)
     found = []
-    for _ in range(_REFINEMENTS):
+    for step in range(_REFINEMENTS):
         priced = times[:, None] + prices[:, None] * np.minimum(errors, 1e12)[:, None]
         found.append(_cheapest(costs, np.where(allowed[:, None], priced, _FORBIDDEN), casts))
         spent = errors[groups, found[-1]].sum(axis=1)
-        low = max(np.flatnonzero(spent > _NEAR[1]), default=0)
-        high = min(np.flatnonzero(spent < _NEAR[0]), default=_PRICES - 1)
-        prices = np.geomspace(prices[low], prices[high], _PRICES + 2)[1:-1]
+        least, most = (1, 1) if step else _NEAR
+        low = max(np.flatnonzero(spent >= min(most, spent[0])), default=0)
+        high = min(np.flatnonzero(spent < least), default=_PRICES - 1)
+        prices = np.geomspace(prices[low], prices[high], _PRICES)
     return np.unique(np.vstack(found), axis=0)
 
 
