@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from onnx import NodeProto
 
@@ -78,6 +80,20 @@ class Layers:
                 role = Role.ACTIVE if found and varies else Role.FIXED
             self.by_name[node.name] = Layer(node, role, None if role is Role.FIXED else found)
         self.active = [layer for layer in self.by_name.values() if layer.role is Role.ACTIVE]
+
+    def passive_beside(self, layer: Layer) -> list[Layer]:
+        """The passive layers that share a tensor with `layer`, and so may take its type."""
+        tensors = (*layer.float_inputs, *layer.float_outputs)
+        return [each for name in tensors for each in self._passive_at.get(name, ())]
+
+    @cached_property
+    def _passive_at(self) -> dict[str, list[Layer]]:
+        found = defaultdict(list)
+        for layer in self.by_name.values():
+            if layer.role is Role.PASSIVE:
+                for name in (*layer.float_inputs, *layer.float_outputs):
+                    found[name].append(layer)
+        return found
 
 
 def _quantised(model: Model) -> set[str]:

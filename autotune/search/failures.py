@@ -13,7 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from autotune.graph.layers import Layer
 from autotune.policy import Options
+from autotune.precision.plan import make_plan
 from autotune.search.setting import Observed
 from autotune.search.space import Point, Space, lies_in
 from autotune.tensors import Array
@@ -42,9 +44,8 @@ def isolate(space: Space, trials: Sequence[Observed], allowed: Array) -> Failure
     for each, nearest, differing in sorted(open_cases, key=lambda case: len(case[2])):
         if not differing or not lies_in(each.point, allowed & ~unbuildable):
             continue
-        named = [g for g in differing if _is_named(space, g, each.trial.failure or "")]
-        if len(culprits := named if len(named) == 1 else differing) == 1:
-            unbuildable[culprits[0], each.point.choices[culprits[0]]] = True
+        if culprits := differing if len(differing) == 1 else _named(space, each, differing):
+            unbuildable[culprits, np.array(each.point.choices)[culprits]] = True
             unbuildable = _by_operator(space, unbuildable, built)
         else:
             half = set(differing[: len(differing) // 2])
@@ -58,17 +59,26 @@ def _options(point: Point) -> tuple[Options, tuple[str, ...]]:
     return point.options.model_copy(update={"tf32": True}), point.barriers
 
 
-def _is_named(space: Space, group: int, message: str) -> bool:
-    """A parser's error names the node that it stopped at."""
-    words = set(re.split(r"""[\s"',;()\[\]]+""", message))
-    return any(
-        {layer.node.name, f"{layer.node.name}:"} & words for layer in space.groups[group].layers
-    )
+def _typed_by(space: Space, group: int) -> list[Layer]:
+    layers = space.groups[group].layers
+    return [*layers, *(each for layer in layers for each in space.layers.passive_beside(layer))]
+
+
+def _named(space: Space, failed: Observed, among: Sequence[int]) -> list[int]:
+    """A parser's error names the node that it stopped at. These groups gave it its type."""
+    words = {w.rstrip(":") for w in re.split(r"""[\s"',;()\[\]]+""", failed.trial.failure or "")}
+    named = {g: {layer.node.name for layer in _typed_by(space, g)} & words for g in among}
+    if len(set(map(frozenset, filter(None, named.values())))) != 1:
+        return []
+    types = make_plan(space.layers, failed.trial.policy).types
+    results = [space.formats[choice].result for choice in failed.point.choices]
+    return [g for g in among if results[g] in map(types.get, named[g])]
 
 
 def _by_operator(space: Space, unbuildable: Array, built: Sequence[Point]) -> Array:
-    """A choice that failed in two layers of one operator, and built in none, fails in all."""
-    operators = np.array([group.operator for group in space.groups])
+    """A choice that failed in two groups of the same operators, and built in none, fails in all."""
+    kinds = ({la.node.op_type for la in _typed_by(space, g)} for g in range(len(space.groups)))
+    operators = np.array([" ".join(sorted(kind)) for kind in kinds])
     counts = Counter((operators[g], choice) for g, choice in np.argwhere(unbuildable))
     wider = unbuildable.copy()
     for (operator, choice), count in counts.items():
