@@ -113,6 +113,9 @@ def _in_order(now: Assessment, pending: Pending, seed: int) -> Iterator[Proposal
         if failed.trial.origin is not Origin.SEED or now.is_promising(failed):
             yield Proposal(space.policy(halfway), Origin.BISECTION)
             return
+    if now.failures.unbuildable[:, space.index["fp16"]].any():  # in place of the seed that failed
+        rest = space.uniform("fp16", "fp16", space.usual_options, now.allowed)
+        yield Proposal(space.policy(rest), Origin.SEED, "fp16 where it builds")
     rng = np.random.default_rng([seed, len(now.trials), len(pending)])
     acquisition = Acquisition(now, [space.point(policy) for policy in pending.values()], rng)
     for point in acquisition.ranked():

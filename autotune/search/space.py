@@ -162,12 +162,18 @@ class Space:
         return Stock.FP16 if plan == fp16 else Stock.TF32 if options.tf32 else Stock.FP32
 
     def uniform(
-        self, products: Precision, rest: Precision, options: Options | None = None
+        self,
+        products: Precision,
+        rest: Precision,
+        options: Options | None = None,
+        among: Array | None = None,
     ) -> Point:
         """One choice for the products and one for the rest, or the nearest that is allowed."""
         ascending = list(range(len(self.formats)))
         choices = []
-        for each, allowed in zip(self.groups, self.allowed, strict=True):
+        for each, allowed in zip(
+            self.groups, self.allowed if among is None else among, strict=True
+        ):
             wish = self._choice(each, rest if each.kind is Kind.POINTWISE else products)
             narrow = self.formats[wish].result == FP16
             order = [wish, *(ascending if narrow else [self.index["fp32"], *ascending[::-1]])]
