@@ -59,9 +59,9 @@ def fail_at(step, fault, patch):
 
     for name in STEPS:
         patch.setattr(os, name, wrap(getattr(os, name)))
-    if hasattr(Path, "_accessor"):  # Python 3.10 binds these at import.
+    if sys.version_info < (3, 11):  # There, pathlib binds these at import.
         for name in STEPS[:-1]:
-            patch.setattr(Path._accessor, name, getattr(os, name))
+            patch.setattr(Path, name, wrap(getattr(Path, name)))
     return calls
 
 

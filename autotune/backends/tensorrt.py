@@ -94,7 +94,7 @@ class _EngineRunner(Runner):
         self._outputs = {b.name: np.dtype(b.dtype) for b in self.bindings if b.role == "output"}
         self._host: Tensors = {}
         self._shapes: dict[str, Shape] = {}
-        self._allocator = _allocator(trt, self._stream, self._shapes)
+        self._allocator = output_allocator(trt, self._stream, self._shapes)
         self._layout: object = None
         self._data_dependent = False
         self._captured: bool | None = None
@@ -242,7 +242,7 @@ def parse_inspector(text: str, times: dict[str, float]) -> list[Kernel]:
     ]
 
 
-def _allocator(trt: Any, stream: Stream, shapes: dict[str, Shape]) -> Any:
+def output_allocator(trt: Any, stream: Stream, shapes: dict[str, Shape]) -> Any:
     """For outputs whose shape depends on the data."""
 
     class Allocator(trt.IOutputAllocator):  # type: ignore[misc]

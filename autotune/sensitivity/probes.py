@@ -31,7 +31,7 @@ from autotune.workers.pool import Task
 
 log = logging.getLogger(__name__)
 
-_WORK_PER_CORE = 2.5e11  # in multiply-adds: a few seconds
+WORK_PER_CORE = 2.5e11  # in multiply-adds: a few seconds
 _WORK_PER_ELEMENT = 40
 _WORK_PER_NODE = 1e6  # each probe is a new session
 _SHARE_FOR_ROWS = 0.5  # more rows add less than more probes do
@@ -145,7 +145,7 @@ class _Prober:
         for layer in self.layers.active:
             size = sum(found.elements[name] for name in layer.float_outputs)
             work += size * (found.depths.get(layer.node.name, 0) + _WORK_PER_ELEMENT)
-        allowed = _WORK_PER_CORE * min(cores(), 12)
+        allowed = WORK_PER_CORE * min(cores(), 12)
         if batched := self.problem.batched_inputs:
             batch = max(len(self.problem.samples[0][batched[0]]), 1)
             affordable = allowed * batch / (work * min(max(wanted, 1), _MOST_PROBES))

@@ -86,7 +86,7 @@ print(json.dumps({
     "lacks": trt_flavour.capabilities(trt, trt.IBuilderConfig, (8, 0)).lacks,
     "network_flags": trt_flavour.network_flags(trt, False),
     "failure": str(log.failure("build")),
-    "allocator": isinstance(tensorrt._allocator(trt, None, {}), trt.IOutputAllocator),
+    "allocator": isinstance(tensorrt.output_allocator(trt, None, {}), trt.IOutputAllocator),
 }))
 """
 

@@ -47,6 +47,6 @@ def test_a_layer_that_only_one_rare_row_suffers_from_is_found(monkeypatch):
     )
     data = [{"a": nets.normal(rng, 16, 32), "b": np.zeros((16, 32), "f4")} for _ in range(3)]
     data[2]["b"][11] = 100 * nets.normal(rng, 32)
-    monkeypatch.setattr(probes, "_WORK_PER_CORE", 1)  # as for a large model: one row
+    monkeypatch.setattr(probes, "WORK_PER_CORE", 1)  # as for a large model: one row
     shares = {f.layer: f.share for f in explain(model, data=data, backend="simulate").layers}
     assert shares["rare"] > 100 * shares["usual"]

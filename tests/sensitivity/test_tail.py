@@ -12,7 +12,7 @@ from autotune.sensitivity import probes
 @pytest.fixture
 def spiky(monkeypatch):
     """`rare` is silent but for one position of one row, which adds little to the mean."""
-    monkeypatch.setattr(probes, "_WORK_PER_CORE", 1)  # as for a large model: one row
+    monkeypatch.setattr(probes, "WORK_PER_CORE", 1)  # as for a large model: one row
     rng = np.random.default_rng(0)
     model = nets.net(
         """g (float[N, 2048, 8] a, float[N, 2048, 8] b) => (float[N, 2048, 16] y) {

@@ -1,6 +1,7 @@
 """A stand-in runtime that computes some graphs wrongly."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import faulty
 import onnx
@@ -16,7 +17,19 @@ class Miscompiler(faulty.Rig):
     unstable: object = None
 
     def __call__(self, name, settings, *, may_simulate=False):
-        return _Backend(settings, self)
+        backend = super().__call__(name, settings)
+        backend.load = partial(self._load, backend.load)
+        return backend
+
+    def _load(self, load, engine, options, *, cached=True, fallback=False):
+        built = Built(engine)
+        if self.unstable and self.unstable(built):
+            engine.with_name("unstable").touch()
+        runner = load(engine, options, cached=cached)
+        if self.wrong and self.wrong(built):
+            run = runner.run
+            runner.run = runner.replay = lambda inputs: {n: a + 3 for n, a in run(inputs).items()}
+        return runner
 
 
 class Built:
@@ -36,15 +49,3 @@ class Built:
 
 def precision_of(policy: Policy, layer, operator):
     return policy.layers.get(layer) or policy.operators.get(operator) or policy.default
-
-
-class _Backend(faulty._Backend):
-    def load(self, engine, options, *, cached=True, fallback=False):
-        built = Built(engine)
-        if self.rig.unstable and self.rig.unstable(built):
-            engine.with_name("unstable").touch()
-        runner = super().load(engine, options, cached=cached)
-        if self.rig.wrong and self.rig.wrong(built):
-            run = runner.run
-            runner.run = runner.replay = lambda inputs: {n: a + 3 for n, a in run(inputs).items()}
-        return runner
