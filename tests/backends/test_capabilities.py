@@ -58,7 +58,7 @@ def test_bf16_and_tf32_need_ampere(version):
     old, new = stated(version, TURING), stated(version)
     assert (old.tf32, new.tf32) == (False, True)
     assert set(new.formats) == set(FORMATS) and set(new.formats) - set(old.formats) == {"bf16"}
-    assert set(new.offered) - set(old.offered) == {"bf16", "compensated_fp16"}
+    assert set(new.offered) - set(old.offered) == {"bf16", "compensated", "compensated_fp16"}
     assert new.int64 and not new.is_weak(Options())
 
 

@@ -31,7 +31,7 @@ def prose(text):
 
 def test_the_winner_and_four_baselines_fit_side_by_side():
     text = printed(summaries.tuned())
-    assert text.startswith("Budget met in 1.25 ms.\n")
+    assert text.startswith("Budget met: abs error 0.0009 on logits, against 0.001, at 1.250 ms.\n")
     assert max(map(len, text.splitlines())) <= 80
     assert row(text, "winner") == ["fp16", "fp32", "fp32+tf32", "fp16"]
     assert row(text, "latency (ms)") == ["1.25", "1.00", "4.00", "2.50", "1.40"]
@@ -97,7 +97,7 @@ def test_the_noise_floor_is_left_out_when_the_budget_is_above_it():
 
 def test_a_run_that_built_nothing_prints_no_table():
     text = printed(summaries.missed(winner=None, errors={}, baselines={}, passing_budget={}))
-    assert text.startswith("Nothing met the budget.") and "status" not in text
+    assert text.startswith("Budget not met.\n") and "status" not in text
 
 
 def test_barriers_ties_and_random_data_are_announced():
@@ -121,7 +121,8 @@ def test_verify_has_one_column_and_leaves_warnings_to_the_caller():
 
 def test_names_stay_text():
     text = printed(summaries.hostile(), [Path("[bold]\x07")], width=200)
-    assert text.startswith("[red]</td><script>alert(1)</script>\\x1b[2J\\n\"'&:smile:\n")
+    name = "[red]</td><script>alert(1)</script>\\x1b[2J\\n\"'&:smile:"
+    assert text.startswith(f"Budget met: abs error 0.0001 on {name}, against 0.001, at 1.250 ms.\n")
     assert text.endswith("  [bold]\\x07\n")
     assert text.replace("\n", "").isprintable()
 

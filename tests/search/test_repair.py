@@ -12,7 +12,7 @@ from miscompiling import Miscompiler, precision_of
 import autotune
 from autotune import backends
 from autotune.api.explaining import explain
-from autotune.search.repair import OutOfBuilds, fewest
+from autotune.search.repair import Untested, fewest
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_bisection_finds_exactly_the_culprits_in_few_tests(culprits):
 def test_bisection_that_runs_out_of_builds_keeps_the_smallest_cure_seen():
     def enough(subset):
         if len(subset) < 16:
-            raise OutOfBuilds
+            raise Untested
         return 3 in subset
 
     assert fewest(range(64), enough) == list(range(16))

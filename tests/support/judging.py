@@ -2,9 +2,9 @@
 
 from autotune import Policy
 from autotune.measure.examine import Findings
-from autotune.search.records import Record
+from autotune.measure.measurement import Measurement
 
 
 def budget_used(checks, readings):
-    record = Record(label="given", policy=Policy.uniform("fp32"))
-    return record.with_findings(Findings(readings)).used(checks)
+    found = Measurement(policy=Policy.uniform("fp32"))
+    return found.with_findings(Findings(readings)).used(checks)

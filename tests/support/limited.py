@@ -1,11 +1,11 @@
 """A stand-in runtime that states fewer capabilities, and may bind int64 as int32."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from autotune.backends.base import Runner
-from autotune.backends.capabilities import Capabilities
+from autotune.backends.capabilities import Capabilities, Traits
 from autotune.backends.simulate import Simulate
 from autotune.data.convert import convert
 from autotune.summary import Environment
@@ -30,7 +30,7 @@ class _Backend(Simulate):
         return Environment(backend="simulate", runtime="Paper", version="1.0", gpu="Paper GPU")
 
     def capabilities(self):
-        return self._can
+        return replace(self._can, traits=Traits(timed=False))
 
     def load(self, engine, options, *, cached=True, fallback=False):
         runner = super().load(engine, options)

@@ -78,7 +78,7 @@ def tuned(**changes):
         "met": True,
         "measured": True,
         "backend": "tensorrt",
-        "verdict": "Budget met in 1.25 ms.",
+        "verdict": "reports do not read this",
         "metric": "abs",
         "budget": {"logits": LIMIT},
         "errors": {"logits": 9e-4},
@@ -126,7 +126,7 @@ def simulated(**changes):
     fields = {
         "measured": False,
         "backend": "simulate",
-        "verdict": "Budget met in simulation.",
+        "next_command": "autotune digits.onnx --from-policy policy.json",
         "history": history,
         "winner": history[4],
         "baselines": {c.label: c for c in history[:2]},
@@ -144,7 +144,6 @@ def missed(**changes):
     )
     fields = {
         "met": False,
-        "verdict": "Nothing met the budget.",
         "budget": {"logits": 1e-8},
         "errors": {"logits": 2e-6},
         "latency_ms": 4.0,
@@ -170,7 +169,6 @@ def hostile():
     trial = candidate(0, HOSTILE, 1.0, 1e-4, "unstable", message=HOSTILE, errors={HOSTILE: 1e-4})
     return tuned(
         model=HOSTILE,
-        verdict=HOSTILE,
         budget={HOSTILE: LIMIT},
         errors={HOSTILE: 1e-4},
         winner=trial,
