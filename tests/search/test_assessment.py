@@ -1,0 +1,60 @@
+"""All that a search concludes follows from its setting and its history."""
+
+import nets
+import pytest
+from searching import opened
+
+from autotune.search.assessment import Assessment
+from autotune.search.history import History, Origin
+from autotune.search.loop import Search
+from autotune.search.sampler import propose
+
+MODEL = nets.mlp([32] * 6)
+LIMIT = 3e-4
+SEED = 3
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("assessment")
+
+
+@pytest.fixture(scope="module")
+def final(folder):
+    with opened(folder, MODEL, LIMIT) as parts:
+        return Search(*parts, trials=10, seed=SEED).run().final
+
+
+@pytest.fixture(scope="module")
+def stored(folder, final):
+    """The setting and the trials, as another process would read them."""
+    with opened(folder, MODEL, LIMIT) as (_, setting, study):
+        return setting, tuple(study.trials())
+
+
+def conclusions(now):
+    return now.best and now.best.trial.key, now.allowed.tolist(), propose(now, {}, SEED)
+
+
+def test_the_same_history_gives_the_same_conclusions_whatever_was_asked_before(final):
+    fresh = Assessment(final.setting, History(final.history.entries))
+    propose(fresh, {}, SEED + 1)
+    assert final.best is not None
+    assert conclusions(fresh) == conclusions(final) == conclusions(fresh)
+
+
+def test_a_stored_study_gives_the_same_conclusions_at_every_step(final, stored):
+    setting, trials = stored
+    live = tuple(final.history.trials.values())
+    assert len(trials) == len(live)
+    for count in range(len(live) + 1):
+        rebuilt = Assessment(setting, History(trials[:count]))
+        assert conclusions(rebuilt) == conclusions(Assessment(final.setting, History(live[:count])))
+
+
+def test_a_stored_study_replays_the_search(stored):
+    setting, trials = stored
+    assert sum(trial.origin is Origin.SAMPLED for trial in trials) >= 2
+    for count, trial in enumerate(trials):
+        proposal = propose(Assessment(setting, History(trials[:count])), {}, SEED)
+        assert (proposal.policy, proposal.origin) == (trial.policy, trial.origin)

@@ -1,0 +1,115 @@
+"""The knapsack, the model of latency and the detection of TF32, on made-up measurements."""
+
+import itertools
+from dataclasses import replace
+
+import nets
+import numpy as np
+import pytest
+from searching import opened
+
+from autotune.measure.measurement import Measurement
+from autotune.search.faults import detect_tf32
+from autotune.search.history import Origin, Trial
+from autotune.search.models import knapsack
+from autotune.search.models.latency import LatencyModel
+from autotune.search.models.prior import Tf32
+from autotune.search.space import Point, Space
+
+
+@pytest.fixture(scope="module")
+def setting(tmp_path_factory):
+    with opened(tmp_path_factory.mktemp("models"), nets.mlp([32] * 5), 1e-3) as (_, setting, _):
+        return setting
+
+
+def only(space, *names):
+    return space.allowed & [each.name in names for each in space.formats]
+
+
+def every_choice(allowed):
+    return np.array(list(itertools.product(*map(np.flatnonzero, allowed))))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_knapsack_agrees_with_brute_force(setting, seed):
+    space, costs, rng = setting.space, setting.costs, np.random.default_rng(seed)
+    allowed = only(space, "fp16", "fp32", "compensated_weights")
+    allowed[seed, space.index["fp16"]] = False
+    groups, fp32, types = np.arange(len(allowed)), space.index["fp32"], len(costs.types)
+    times, errors = rng.uniform(1, 2, allowed.shape), rng.lognormal(-1, 1, allowed.shape)
+    times[:, fp32], errors[:, fp32] = rng.uniform(2, 6, len(groups)), 0
+    casts = rng.uniform(0, 0.5, (len(costs.casts), types, types)) * (1 - np.eye(types))
+
+    def time_and_error(rows):
+        written, read = costs.cast_types(rows)
+        between = casts[np.arange(len(casts)), written, read]
+        return times[groups, rows].sum(1) + between.sum(1), errors[groups, rows].sum(1)
+
+    rows = knapsack.solve(costs, times, casts, errors, allowed)
+    assert allowed[groups, rows].all()
+    time, error = time_and_error(rows)
+    all_times, all_errors = time_and_error(every_choice(allowed))
+    fastest_as_accurate = [all_times[all_errors <= each + 1e-12].min() for each in error]
+    assert time == pytest.approx(fastest_as_accurate)
+
+    # A price on variance reaches only the corners of the convex hull.
+    prices = np.geomspace(1e-3, 1e4, 2000)[:, None]
+    corners = np.unique((all_times + prices * all_errors).argmin(axis=1))
+    assert time[error <= 1].min() == pytest.approx(
+        all_times[corners][all_errors[corners] <= 1].min()
+    )
+
+
+def test_the_latency_model_learns_what_the_roofline_gets_wrong(setting):
+    space, options, rng = setting.space, setting.space.usual_options, np.random.default_rng(0)
+    rows = rng.permutation(every_choice(only(space, "fp16", "fp32")))
+    points = [Point(tuple(row.tolist()), options) for row in rows]
+    wide_products = ((rows == space.index["fp32"]) & space.is_product).sum(axis=1)
+    truth = np.array([setting.costs.relative(point) for point in points]) + 0.2 * wide_products
+
+    def fitted(costs):
+        trials = [
+            (point, Trial(policy=space.policy(point), origin=Origin.SAMPLED, label="", cost=cost))
+            for point, cost in zip(points, costs, strict=False)
+        ]
+        model = LatencyModel(space, setting.costs, Tf32.AS_ASKED, trials, [options])
+        ratios = model.predict(rows, options, model.sample(64, rng)) / truth[:, None]
+        return np.abs(ratios[:, 0] - 1).max(), np.log(ratios[:, 1:]).std(axis=1).mean()
+
+    (error_before, doubt_before), (error, doubt) = fitted([]), fitted(truth[:12])
+    assert error_before > 0.3 and error < 0.05
+    assert doubt < doubt_before / 10
+    assert fitted([*truth[:12], 2 * truth[12]])[0] < 0.05, "one outlier must not spoil the fit"
+
+
+@pytest.mark.parametrize(
+    ("off", "on", "expected"),
+    [
+        ("fp32", "tf32", Tf32.AS_ASKED),
+        ("tf32", "tf32", Tf32.ALWAYS),
+        ("fp32", "fp32", Tf32.NEVER),
+        ("tf32", None, Tf32.ALWAYS),
+        ("fp32", None, Tf32.AS_ASKED),
+        (None, "fp32", Tf32.AS_ASKED),
+        ("wrong", "wrong", Tf32.AS_ASKED),
+        ("nan", "nan", Tf32.AS_ASKED),
+    ],
+)
+def test_tf32_is_told_from_the_errors_with_the_option_off_and_on(setting, off, on, expected):
+    point = setting.space.uniform("fp32", "fp32")
+    fine, coarse = (setting.prior.rms(point, tf32).item() for tf32 in (False, True))
+    rms = {"fp32": 2 * fine, "tf32": coarse / 2, "wrong": 1000 * coarse, "nan": None}
+
+    def measured(like):
+        return like and Measurement(policy=setting.space.policy(point), rms={"y": rms[like]})
+
+    assert detect_tf32(setting, measured(off), measured(on)) is expected
+
+
+def test_a_gpu_without_tf32_never_rounds_to_it(setting):
+    old = setting.space
+    groups = [each.layers for each in setting.sensitivity.groups]
+    can = replace(old.capabilities, tf32=False)
+    space = Space(old.layers, groups, old.constraints, can, old.base)
+    assert detect_tf32(replace(setting, space=space), None) is Tf32.NEVER

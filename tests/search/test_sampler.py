@@ -1,0 +1,82 @@
+"""The stored study, as Optuna's own tools see it."""
+
+from collections import Counter
+from functools import partial
+
+import nets
+import optuna
+import pytest
+
+import autotune
+from autotune.search.storage import open_storage
+
+MODEL = nets.mlp([32] * 5)
+LIMIT = 4e-4
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A result and its study, for a free search and for a constrained one that reuses it."""
+    journal = tmp_path_factory.mktemp("sampler") / "study.journal"
+    data = nets.samples_for(MODEL, 2)
+    tune = partial(autotune.tune, MODEL, data=data, backend="simulate", storage=journal, trials=8)
+    results = [tune(LIMIT), tune(1.5 * LIMIT, pin="matmul1=fp32", precisions="fp16,fp32")]
+    storage = open_storage(journal)
+    names = optuna.get_all_study_names(storage)
+    studies = [optuna.load_study(study_name=name, storage=storage) for name in names]
+    return dict(zip(["free", "constrained"], zip(results, studies, strict=True), strict=True))
+
+
+def by_group(values):
+    return {name.partition(" #")[0]: value for name, value in values.items() if " #" in name}
+
+
+def policy_of(trial):
+    return autotune.Policy.model_validate(trial.user_attrs["record"]["policy"])
+
+
+def given(policy, layer):
+    operator = next(node.op_type for node in MODEL.graph.node if node.name == layer)
+    return policy.layers.get(layer) or policy.operators.get(operator) or policy.default
+
+
+@pytest.mark.parametrize(
+    ("run", "choices", "pinned"),
+    [("free", ("bf16", "fp16", "fp32"), set()), ("constrained", ("fp16", "fp32"), {"matmul1"})],
+)
+def test_the_parameters_are_each_groups_true_choices(runs, run, choices, pinned):
+    _, study = runs[run]
+    groups = {f"{kind}{i}" for kind in ("matmul", "add") for i in range(4)} - pinned
+    assert len(study.trials) > 4
+    for trial in study.trials:
+        policy = policy_of(trial)
+        assert by_group(trial.params) == {name: given(policy, name) for name in groups}
+        assert {each.choices for each in by_group(trial.distributions).values()} == {choices}
+        assert trial.params["tf32"] == policy.options.tf32
+
+
+def test_reused_trials_have_parameters_too(runs):
+    (_, free), (result, study) = runs["free"], runs["constrained"]
+    assert Counter(each["reused"] for each in result.to_dict()["history"])[True] == len(free.trials)
+    for original, reused in zip(free.trials, study.trials, strict=False):
+        expected = by_group(original.params)
+        del expected["matmul1"]
+        assert by_group(reused.params) == expected
+
+
+@pytest.mark.parametrize(("run", "limit"), [("free", LIMIT), ("constrained", 1.5 * LIMIT)])
+def test_optunas_best_trial_is_the_fastest_within_the_budget(runs, run, limit):
+    result, study = runs[run]
+    history = result.to_dict()["history"]
+    best = history[study.best_trial.number]
+    assert best["errors"]["y"] <= limit
+    assert best["cost"] == min(each["cost"] for each in history if each["status"] == "met")
+    assert best["cost"] > min(each["cost"] for each in history)
+
+
+@pytest.mark.parametrize("run", ["free", "constrained"])
+def test_optuna_can_rank_the_parameters(runs, run):
+    _, study = runs[run]
+    importances = optuna.importance.get_param_importances(study)
+    assert importances.keys() == study.trials[-1].params.keys()
+    assert sum(importances.values()) == pytest.approx(1)

@@ -1,0 +1,39 @@
+"""A search's parts, put together as `tune` does, on the stand-in runtime."""
+
+from contextlib import closing, contextmanager
+
+import faulty
+import nets
+import pytest
+
+from autotune import backends
+from autotune.backends.base import Settings
+from autotune.budget import Budget
+from autotune.graph.load import load_model
+from autotune.measure.prepare import prepare
+from autotune.measure.session import Session
+from autotune.search.constraints import Constraints
+from autotune.search.start import make_setting
+from autotune.search.study import Study
+
+
+@contextmanager
+def started(folder, model, max_err):
+    """A session with one worker, and its problem. No sample is held out."""
+    data, budget = nets.samples_for(model, 2), Budget.parse(max_err)
+    problem = prepare(model, load_model(model), budget, data=data, reference=None, profile={})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backends, "open_backend", faulty.Rig(folder / "diary"))
+        with Session("auto", Settings()) as session:
+            session.take(problem)
+            yield session, problem
+
+
+@contextmanager
+def opened(folder, model, max_err):
+    """A session, a setting and a study. With the same arguments, the study is the same."""
+    with (
+        started(folder, model, max_err) as (session, problem),
+        closing(Study(folder / "study.journal", "test", {}, problem.checks, "")) as study,
+    ):
+        yield session, make_setting(session, problem, study, Constraints({})), study
