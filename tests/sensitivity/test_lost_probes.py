@@ -1,0 +1,73 @@
+"""Probes that fail for a reason of the machine's, or that there is no time for."""
+
+import logging
+import time
+from functools import partial
+from unittest import mock
+
+import nets
+import numpy as np
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from searching import started
+
+import autotune
+from autotune.sensitivity import probe_tasks
+from autotune.sensitivity.probes import probe_groups
+
+RNG = np.random.default_rng(0)
+MODEL = nets.net(
+    """g (float[4, 32] x) => (float[4, 32] y) {
+        loud = MatMul(x, u)
+        faint = MatMul(x, v)
+        lost = MatMul(x, w)
+        y = Sum(loud, faint, lost)
+    }""",
+    u=100 * nets.normal(RNG, 32, 32),
+    v=nets.normal(RNG, 32, 32),
+    w=nets.normal(RNG, 32, 32),
+)
+
+
+def is_the_last(roundings):
+    return "lost" in roundings and roundings["lost"].inputs == (1,)
+
+
+def failing(kind, message, context, roundings, rows):
+    """It runs in a worker, where `probe` is the real one."""
+    if not is_the_last(roundings):
+        return probe_tasks.probe(context, roundings, rows)
+    with mock.patch.object(probe_tasks, "with_roundings", side_effect=kind(message)):
+        return probe_tasks.probe(context, roundings, rows)
+
+
+def hanging(sign, context, roundings, rows):
+    if is_the_last(roundings):
+        sign.touch()
+        time.sleep(60)
+    return probe_tasks.probe(context, roundings, rows)
+
+
+@pytest.mark.parametrize("kind", [MemoryError, Fail])
+def test_a_probe_without_memory_is_no_nan_spoils_no_other_and_is_not_kept(kind, tmp_path, caplog):
+    arguments = {"data": nets.samples_for(MODEL), "storage": tmp_path / "study.journal"}
+    tune = partial(autotune.tune, MODEL, 100, backend="simulate", trials=1, **arguments)
+    with mock.patch.object(probe_tasks, "probe", partial(failing, kind, "Failed to allocate")):
+        result = tune()
+    shares = {layer["name"]: layer["share"] for layer in result.to_dict()["layers"]}
+    assert shares["loud"] > shares["lost"] > 100 * shares["faint"] > 0
+    assert any("a CPU probe failed" in w and "Failed to allocate" in w for w in result.warnings)
+    with caplog.at_level(logging.INFO, "autotune"):
+        tune()
+    assert "Probing" in caplog.text
+
+
+def test_the_probes_that_finished_in_time_count(tmp_path, monkeypatch):
+    sign = tmp_path / "hanging"
+    monkeypatch.setattr(probe_tasks, "probe", partial(hanging, sign))
+    with started(tmp_path, MODEL, 100) as (session, problem):
+        groups = [["loud"], ["faint"], ["lost"], ["y"]]
+        found, complete = probe_groups(session, problem, groups, sign.exists)
+    loud, faint, *_ = found.shares()
+    assert found.probed and not complete
+    assert loud > 100 * faint > 0
