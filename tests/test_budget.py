@@ -12,7 +12,6 @@ from judging import budget_used
 from autotune.budget import Budget
 from autotune.compare import compare, over_samples
 from autotune.errors import InputError
-from autotune.metrics import metric_for
 from autotune.tensors import TensorSpec
 
 Y = np.array([[1, 2, 3, 4], [8, 6, 4, 2]], np.float32)
@@ -147,10 +146,9 @@ def test_top1_accepts_either_of_two_equal_scores_and_looks_past_pooled_axes():
 
 @pytest.mark.parametrize(("metric", "error"), [("abs", 4), ("rmse", 2**0.5), ("top1", 1 / 4)])
 def test_the_worst_sample_decides_but_top1_counts_all_rows(metric, error):
-    checks = checks_for(Budget.parse(1, metric), {"y": Y})
-    samples = [
-        compare(checks, metric_for(metric), {"y": y}, {"y": Y}) for y in (Y, changed(Y, (0, 2), 7))
-    ]
+    budget = Budget.parse(1, metric)
+    checks, metric = checks_for(budget, {"y": Y}), budget.metric
+    samples = [compare(checks, metric, {"y": y}, {"y": Y}) for y in (Y, changed(Y, (0, 2), 7))]
     assert over_samples(checks, metric, samples)["y"].error == pytest.approx(error)
 
 
