@@ -146,7 +146,8 @@ def test_top1_accepts_either_of_two_equal_scores_and_looks_past_pooled_axes():
 
 @pytest.mark.parametrize(("metric", "error"), [("abs", 4), ("rmse", 2**0.5), ("top1", 1 / 4)])
 def test_the_worst_sample_decides_but_top1_counts_all_rows(metric, error):
-    checks = checks_for(Budget.parse(1, metric), {"y": Y})
+    budget = Budget.parse(1, metric)
+    checks, metric = checks_for(budget, {"y": Y}), budget.metric
     samples = [compare(checks, metric, {"y": y}, {"y": Y}) for y in (Y, changed(Y, (0, 2), 7))]
     assert over_samples(checks, metric, samples)["y"].error == pytest.approx(error)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from autotune.api.summarising import candidate, plain_layers
+from autotune.errors import some
 from autotune.search.history import Trial
 from autotune.search.loop import Outcome
 from autotune.search.seeds import true_label
@@ -42,9 +44,17 @@ def account(outcome: Outcome) -> dict[str, Any]:
 
 
 def cautions(outcome: Outcome) -> Iterator[str]:
-    """Why a winner may yet miss the budget."""
+    """The layers that builds failed on, and why a winner may yet miss the budget."""
     setting, acceptance = outcome.final.setting, outcome.final.acceptance
-    checks = setting.problem.checks
+    checks, space = setting.problem.checks, setting.space
+    for form, column in zip(space.formats, outcome.final.failures.unbuildable.T, strict=True):
+        if names := [group.name for group in itertools.compress(space.groups, column)]:
+            yield (
+                f"a build fails with {some(names)} in {form.name}, or with a layer that takes its "
+                "type from there, so the search avoided that"
+            )
+    if not outcome.met:
+        return
     used = outcome.trial.used(checks)
     if acceptance.is_risky(outcome.chosen):
         yield (

@@ -6,10 +6,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from autotune.budget import Check
-from autotune.errors import some
 from autotune.measure.session import Session
 from autotune.search.assessment import Assessment
 from autotune.search.history import Entry, Rejected, Trial, Validated
@@ -53,9 +50,6 @@ def _warnings(now: Assessment) -> Iterator[str]:
     space = now.setting.space
     for (operator, choice), fault in now.faulty_uses.items():
         yield f"{operator} in {space.formats[choice].name} {fault.value} on this runtime"
-    for form, column in zip(space.formats, now.failures.unbuildable.T, strict=True):
-        if names := [space.groups[g].name for g in np.flatnonzero(column)]:
-            yield f"a build fails with {some(names, 3)} in {form.name}, so the search avoids that"
     if now.tf32 is Tf32.ALWAYS:
         yield "this runtime rounds fp32 products to TF32 even with TF32 turned off"
     weak = space.capabilities.is_weak(space.base)

@@ -33,12 +33,17 @@ from autotune.measure.prepare import prepare
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import MetricSource
-from autotune.policy import Options, Policy
+from autotune.policy import Options, Policy, digest
 from autotune.precision.constraints import Constraints, Pins, parse_constraints
 from autotune.search.loop import Search
-from autotune.search.start import make_setting
+from autotune.search.setting import Setting
+from autotune.search.space import Space, first_groups
 from autotune.search.study import Study
+from autotune.sensitivity.probes import probe_groups
+from autotune.sensitivity.result import Sensitivity
 from autotune.storage.location import is_url
+
+_PROBE_SHARE = 0.3  # of --timeout
 
 
 def tune(
@@ -125,11 +130,37 @@ def tune(
                 build_timeout=build_timeout,
                 observer=partial(progress.report, session, trials),
             ).run()
-            session.warn(*cautions(outcome) if outcome.met else ())
+            session.warn(*cautions(outcome))
             details = {**account(outcome), "trial_limit": trials, "may_pass": outcome.met}
             return conclude(
                 "tune", session, problem, outcome.trial, outcome.confirmed, inputs, **details
             )
+
+
+def make_setting(
+    session: Session,
+    problem: Problem,
+    study: Study,
+    constraints: Constraints,
+    margin: float | None = None,
+    saved: Policy | None = None,
+) -> Setting:
+    """The model is probed unless the study has done so."""
+    groups = first_groups(problem.layers, constraints)
+    key = f"sensitivity:{digest(groups)}"
+    if (kept := study.recall(key)) is not None:
+        found = Sensitivity.model_validate(kept)
+    else:
+        enough = session.seconds + _PROBE_SHARE * session.seconds_left
+        found, complete = probe_groups(
+            session, problem, groups, lambda: session.interrupted or session.seconds > enough
+        )
+        if complete:
+            study.keep(key, found.model_dump(mode="json"))
+    weakly_typed = saved.options.weakly_typed if saved else None
+    base = Options(profile=problem.profile, weakly_typed=weakly_typed)
+    space = Space(problem.layers, groups, constraints, session.description.capabilities, base)
+    return Setting(problem, space, found, margin, saved)
 
 
 def _adapted(saved: Policy, session: Session, problem: Problem) -> Policy:

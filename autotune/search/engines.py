@@ -137,14 +137,8 @@ class Engines:
         return self._built[trial.key]
 
     def _trial(self, task: Task, proposal: Proposal) -> Trial:
-        label = proposal.label or proposal.origin.value
-        trial = Trial(
-            policy=proposal.policy,
-            origin=proposal.origin,
-            label=label,
-            parent=proposal.parent,
-            seconds=task.seconds,
-        )
+        given = {**vars(proposal), "label": proposal.label or proposal.origin.value}
+        trial = Trial(**given, seconds=task.seconds)
         if task.error is not None:
             shutil.rmtree(self._folder(trial.key), ignore_errors=True)
             return trial.model_copy(update={"failure": str(_unless_fatal(task.error))})

@@ -61,10 +61,8 @@ def is_miscompiled(setting: Setting, tf32: Tf32, point: Point, found: Measuremen
     expected = prior.rms(point, tf32.applies(point.options.tf32))
     floor = prior.rms(setting.space.uniform("fp32", "fp32"), False)
     bound = np.maximum(_FAR_ABOVE * expected, _FAR_ABOVE_FP32 * np.minimum(floor, expected))
-    missed = np.array(found.shares(checks)) > 1
-    return bool(
-        np.isfinite(expected).all() and (setting.problem.smooth & missed & (rms > bound)).any()
-    )
+    missed = setting.problem.smooth & (np.array(found.shares(checks)) > 1)
+    return bool(np.isfinite(expected).all() and (missed & (rms > bound)).any())
 
 
 def uses(space: Space, point: Point) -> Counter[Use]:

@@ -125,7 +125,9 @@ class Search:
         while not engines.needs_baseline and session.pool.has_room and self._builds_left > 0:
             if (proposal := self._sampler.proposal()) is None:
                 break
-            self._start(proposal)
+            if self._study.ask(self._sampler, proposal.policy):
+                engines.start(proposal)
+            self._refresh()
         if engines.busy or self._pending:
             self._record(engines.collect())
             return None
@@ -142,11 +144,6 @@ class Search:
     def _is_short_of(self, builds: float) -> bool:
         session = self._session
         return session.interrupted or session.seconds_left < builds * self._engines.typical_seconds
-
-    def _start(self, proposal: Proposal) -> None:
-        if self._study.ask(self._sampler, proposal.policy):
-            self._engines.start(proposal)
-        self._refresh()
 
     def _start_baseline(self) -> None:
         """Every process that shares the study builds the same one, to time it on its own GPU."""
@@ -178,9 +175,8 @@ class Search:
             f"no strongly typed build succeeded ({trials[-1].failure}), so the search turns to "
             "weakly typed ones"
         )
-        self._now = Assessment(
-            replace(setting, space=setting.space.under(base), saved=None), self._now.history
-        )
+        weak = replace(setting, space=setting.space.under(base), saved=None)
+        self._now = replace(self._now, setting=weak)
 
     def _record(self, trials: Sequence[Trial]) -> None:
         setting = self._now.setting
@@ -248,10 +244,8 @@ class Search:
         if (chosen := finalists.closest(now)) is None:
             if self._session.interrupted:
                 raise KeyboardInterrupt
-            failures = [each.trial.failure for each in now.trials]
-            cause = (
-                failures[-1] if failures else "the search stopped because it reached the time limit"
-            )
+            late = "the search stopped because it reached the time limit"
+            cause = now.trials[-1].trial.failure if now.trials else late
             raise BackendError(f"no build succeeded: {cause}")
         known = chosen.trial
         if known.sound and known.key not in now.history.rejected:

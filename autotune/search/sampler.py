@@ -72,9 +72,8 @@ def parameters(space: Space, policy: Policy) -> Parameters:
     pins, or a new format, then make a new parameter.
     """
     found: Parameters = {}
-    for group, row, choice in zip(
-        space.groups, space.allowed, space.point(policy).choices, strict=True
-    ):
+    choices = space.point(policy).choices
+    for group, row, choice in zip(space.groups, space.allowed, choices, strict=True):
         names = sorted(space.formats[each].name for each in np.flatnonzero(row))
         if len(names) > 1 and row[choice]:
             value = space.formats[choice].name
@@ -113,6 +112,9 @@ def _in_order(now: Assessment, pending: Pending, seed: int) -> Iterator[Proposal
         if failed.trial.origin is not Origin.SEED or now.is_promising(failed):
             yield Proposal(space.policy(halfway), Origin.BISECTION)
             return
+    if now.failures.unbuildable[:, space.index["fp16"]].any():  # in place of the seed that failed
+        rest = space.uniform("fp16", "fp16", space.usual_options, now.allowed)
+        yield Proposal(space.policy(rest), Origin.SEED, "fp16 where it builds")
     rng = np.random.default_rng([seed, len(now.trials), len(pending)])
     acquisition = Acquisition(now, [space.point(policy) for policy in pending.values()], rng)
     for point in acquisition.ranked():

@@ -67,15 +67,11 @@ class Costs:
         self.casts = np.array(alone) * (_FUSED_CAST if self._fuses else 1.0)
         if not space.traits.timed:  # the caller could as well pass fp16
             self.casts *= (self.sources < outside) & (self.targets < outside)
-        self._fp16_total = self._total(space.uniform("fp16", "fp16", space.usual_options))
-
-    @property
-    def unit(self) -> float:
+        self.unit = 1 / self._total(space.uniform("fp16", "fp16", space.usual_options))
         """The factor that makes a time relative to fp16's."""
-        return 1 / self._fp16_total
 
     def relative(self, point: Point) -> float:
-        return self._total(point) / self._fp16_total
+        return self._total(point) * self.unit
 
     def cast_types(self, choices: Array) -> tuple[Array, Array]:
         """For each row of `choices` and each link, the types on its two sides."""

@@ -73,9 +73,8 @@ class ErrorModel:
         self._posterior = fit(factors, observations)
 
         scales = multipliers(self._posterior.mean[None], self._table)[0]
-        fitted = [
-            scales @ self._weighted_amounts(as_array([p]), p.options.tf32)[0] for p, *_ in trials
-        ]
+        rows = (self._amounts(as_array([p]), self._weighted(p.options.tf32)) for p, *_ in trials)
+        fitted = [scales @ each[0] for each in rows]
         levels = 0.5 * np.log(np.reshape(fitted, (-1, len(self._checks))) + 1e-300)
         self._thresholds = [
             _threshold(levels[:, column], loads[:, c], bool(smooth[c]), problem.budget.metric.power)
@@ -103,7 +102,7 @@ class ErrorModel:
 
         No draw comes out lower than its RMS implies by more than `most_luck`, a logarithm.
         """
-        (scales, thresholds), amounts = draws, self._weighted_amounts(choices, tf32)
+        (scales, thresholds), amounts = draws, self._amounts(choices, self._weighted(tf32))
         worst = np.full((len(choices), len(scales)), -np.inf)
         for column, each in enumerate(self._thresholds):
             luck = np.maximum(rng.normal(0, each.scatter, worst.shape), -most_luck)
@@ -126,9 +125,6 @@ class ErrorModel:
 
     def _weighted(self, tf32: bool) -> Array:
         return np.asarray(self._finite(tf32) * self._prior.emphasis[:, None, None, self._checks])
-
-    def _weighted_amounts(self, choices: Array, tf32: bool) -> Array:
-        return self._amounts(choices, self._weighted(tf32))
 
     def _amounts(self, choices: Array, variances: Array) -> Array:
         """The prior variance by candidate, term and check."""
