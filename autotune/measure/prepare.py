@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -22,13 +20,13 @@ from autotune.data import (
     resize,
 )
 from autotune.errors import InputError, one_line
-from autotune.graph.cpu import CpuModel, cpu_session, run_session
+from autotune.graph.cpu import CpuModel
 from autotune.graph.hints import input_hints
 from autotune.graph.load import ModelSource
 from autotune.graph.model import Model
 from autotune.graph.selections import after_picks, find_selections
-from autotune.graph.weights import Extent
 from autotune.measure.problem import Problem
+from autotune.measure.reference import Reference, open_reference, run_on
 from autotune.policy import ShapeRange
 from autotune.summary import Data as DataSummary
 from autotune.tensors import Tensors, is_float, shapes_of
@@ -38,8 +36,6 @@ log = logging.getLogger(__name__)
 RANDOM = "random"
 RANDOM_SAMPLES = 4
 HELD_OUT_SHARE = 4  # one sample in four
-
-Reference = Callable[[Tensors], Tensors]
 
 
 def prepare(
@@ -74,12 +70,12 @@ def prepare(
         log.info("Shape profile: %s", format_profile(ranges))
 
     log.info("Running the reference on %d sample(s)", len(samples))
-    run = _open_reference(source, model, samples[0], required=reference is None)
+    run = open_reference(source, model, samples[0], required=reference is None)
     if reference is not None:
         expected = load_outputs(reference, model.outputs, samples)
     else:
         assert run is not None
-        expected = [_run(run, sample, f"sample {i}") for i, sample in enumerate(samples)]
+        expected = [run_on(run, sample, f"sample {i}") for i, sample in enumerate(samples)]
     for index, outputs in enumerate(expected):
         check_expected(checks, outputs, f"sample {index}")
 
@@ -134,36 +130,6 @@ def check_expected(checks: tuple[Check, ...], outputs: Tensors, which: str) -> N
             )
 
 
-def _open_reference(
-    source: ModelSource, model: Model, sample: Tensors, required: bool
-) -> Reference | None:
-    """The user's own file where possible, so that the reference owes nothing to this package."""
-    external = any(isinstance(weight.source, Extent) for weight in model.weights.values())
-    try:
-        run: Reference
-        if external or not isinstance(source, str | os.PathLike):
-            run = CpuModel(model)
-        else:
-            run = partial(run_session, cpu_session(str(Path(source))))
-        if not required:
-            run(sample)
-    except Exception as error:
-        if not required:
-            return None
-        raise InputError(
-            f"ONNX Runtime cannot load the model to compute the reference: {one_line(error)}. "
-            "If it uses a plugin, give your own expected outputs with --reference"
-        ) from None
-    return run
-
-
-def _run(run: Reference, sample: Tensors, which: str) -> Tensors:
-    try:
-        return run(sample)
-    except Exception as error:
-        raise InputError(f"the original model fails on {which}: {one_line(error)}") from None
-
-
 def _cover_profile(problem: Problem, run: Reference | None) -> None:
     """Add samples at the profile's ends, and put one with the opt shapes first."""
     given = list(problem.samples)
@@ -185,7 +151,7 @@ def _cover_profile(problem: Problem, run: Reference | None) -> None:
                     raise InputError("ONNX Runtime cannot run the model")
                 largest = max(problem.searched, key=lambda i: _elements(problem.samples[i]))
                 sample = resize(problem.samples[largest], shapes)
-                outputs = _run(run, sample, "them")
+                outputs = run_on(run, sample, "them")
                 check_expected((), outputs, "them")
             except InputError as error:
                 problem.warnings.append(f"the profile's {end} shapes were not checked: {error}")
