@@ -12,7 +12,7 @@ weights come from huggingface.co.
     dinov2    facebook/dinov2-small          dynamo       4        16 x 3 x 224 x 224
     whisper   openai/whisper-tiny, encoder   dynamo       4        4 x 80 x 3000
     t5        google/flan-t5-small, encoder  TorchScript  4        32 x 128 tokens
-    distilbert  distilbert-base-uncased, SST-2  TorchScript  4     32 x 128 tokens
+    distilbert distilbert-base-uncased, SST-2 TorchScript 4        32 x 128 tokens
     vit       google/vit-base-patch16-224    dynamo       2        1 x 3 x 224 x 224
     detr      facebook/detr-resnet-50        TorchScript  2        1 x 3 x 320 x 320
 

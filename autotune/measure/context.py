@@ -18,6 +18,7 @@ class Context:
 
     problem: Problem
     threads: int
+    jobs: int
 
     def __init__(self, say_waiting: Callable[[bool], None]) -> None:
         self._say_waiting = say_waiting
@@ -31,8 +32,9 @@ class Context:
         known: Iterable[formats.Format],
         shared: Any = None,
         threads: int = 0,
+        jobs: int = 1,
     ) -> None:
-        self._open, self.threads = opener, threads
+        self._open, self.threads, self.jobs = opener, threads, jobs
         for each in known:
             formats.register(each)
         if shared is not None:

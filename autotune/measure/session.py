@@ -123,8 +123,8 @@ class Session:
             shared = wire.share(replace(problem, model=model), self.scratch.path / "samples")
         except (TypeError, AttributeError, RuntimeError, wire.PicklingError) as error:
             raise InputError(f"the metric cannot be sent to a worker: {one_line(error)}") from None
-        threads = max(1, cores() // self.pool.size)
-        self.pool.set_up(Context.set_up, self._opener, tuple(FORMATS.values()), shared, threads)
+        share = max(1, cores() // self.pool.size), self.pool.size
+        self.pool.set_up(Context.set_up, self._opener, tuple(FORMATS.values()), shared, *share)
 
     def run(self, function: Callable[..., Any], *arguments: Any, limit: float = math.inf) -> Any:
         task = Task(function, arguments, limit)
@@ -198,7 +198,7 @@ class Session:
 
 
 def jobs_that_fit(found: tasks.Description, weight_bytes: int) -> int:
-    """Builds that time kernels slow one another down many times over, so they get one worker."""
+    """Builds that time kernels could disturb one another's choice of them, so they get one."""
     if found.gpu_id is None or found.capabilities.builds_use_gpu:
         return 1
     on_host = found.resident_bytes + _WEIGHT_COPIES * weight_bytes

@@ -71,11 +71,12 @@ def describe(context: Context) -> Description:
 
 
 def build(context: Context, policy: Policy, folder: Path) -> Built:
+    """A build that times kernels has the GPU to itself, unless the user asked for several jobs."""
     folder.mkdir(exist_ok=True)
     problem, backend = context.problem, context.backend
     can = backend.capabilities()
     mixed = rewrite(problem.layers, policy, weakly_typed=can.is_weak(policy.options))
-    with context.gpu(alone=True) if can.builds_use_gpu else nullcontext():
+    with context.gpu(alone=context.jobs == 1) if can.builds_use_gpu else nullcontext():
         built = backend.build(mixed.model, folder, policy.options, problem.samples)
     return replace(built, warnings=(*mixed.warnings, *built.warnings))
 

@@ -38,6 +38,7 @@ class Rig:
     slowness: float = 1.0
     slows_after: int | None = None
     """The number of builds after which everything takes twice as long."""
+    builds_use_gpu: bool = False
     also_offers: tuple[str, ...] = ()
 
     def __call__(self, name, settings, *, may_simulate=False):
@@ -123,6 +124,7 @@ class _Backend(Simulate):
         )
         return Capabilities(
             offered=("fp16", "bf16", "fp32", *forms, *self.rig.also_offers),
+            builds_use_gpu=self.rig.builds_use_gpu,
             traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True),
         )
 

@@ -82,3 +82,11 @@ def test_a_long_check_gives_way_to_timing(tmp_path, monkeypatch):
                 break
         assert timed.is_set()
     thread.join()
+
+
+def test_builds_that_use_the_gpu_overlap_when_jobs_are_asked_for(site):
+    faults = {("build", 2): "wait", ("build", 3): "wait"}
+    run = site.start("--jobs", 2, builds_use_gpu=True, faults=faults).reach("build", 3)
+    assert len(run.rig.keys("trial")) == 1
+    run.rig.release()
+    assert run.finish().result["trials"] == 5
