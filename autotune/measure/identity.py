@@ -10,6 +10,7 @@ from autotune.budget import Check
 from autotune.compare import compare
 from autotune.data import format_profile
 from autotune.files import sha256_of
+from autotune.graph.selections import Rule
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import CUSTOM
@@ -41,7 +42,7 @@ def _measure(problem: Problem) -> str:
     """A limit is no part of a measurement, except where it decides what counts as a tie."""
     budget = problem.budget
     parts: list[object] = [check.label for check in problem.checks]
-    if problem.selections:
+    if any(budget.tie_tol or each.rule is not Rule.THRESHOLD for each in problem.selections):
         parts += [budget.tie_tol, [check.limit for check in problem.checks]]
     if budget.metric.name == CUSTOM:
         parts += [getattr(budget.metric.function, "__qualname__", ""), _behaviour(problem)]

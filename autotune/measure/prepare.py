@@ -171,7 +171,7 @@ def _record_selections(problem: Problem, model: Model) -> None:
     if not selections:
         return
     names = [spec.name for spec in after_picks(model, selections).inputs]
-    names += [selection.scores for selection in selections]
+    names += [name for selection in selections for name in selection.operands]
     try:
         run = CpuModel(model, names)
         found = map(run, problem.samples)

@@ -1,14 +1,15 @@
-"""Telling a harmless tie in TopK or ArgMax from a wrong pick.
+"""Telling a harmless tie from a wrong pick.
 
 The engine's picks are accepted where the reference's own scores for them are within a tolerance
-of the scores of the reference's picks. The rest of the reference is then computed again from the
+of the scores of the reference's picks. The reference's outputs are then carried over to the
 accepted picks, so that whatever they gather is compared like any other value.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,8 +19,10 @@ from autotune.budget import Budget, Check
 from autotune.compare import select
 from autotune.graph.cpu import CpuModel
 from autotune.graph.model import Model
-from autotune.graph.selections import Selection, after_picks
+from autotune.graph.selections import Rule, Selection, after_picks
 from autotune.measure.assignment import assign, repeats
+from autotune.measure.carrying import Moves, Ruling, carried, places_in
+from autotune.measure.kept import Suppression, Threshold
 from autotune.metrics import difference, scale_of
 from autotune.tensors import Array, Shape, Tensors
 
@@ -70,6 +73,12 @@ class _Choice:
         picks[self._places] = rows
         return picks.reshape(self.inner[self.selection.picks].shape)
 
+    def moves(self, rows: Array) -> Moves:
+        offsets = self.scores.shape[-1] * np.arange(len(rows))[:, None]
+        new, old = (self.picks(each + offsets) for each in (rows, self.theirs))
+        axes = {n: _pick_axes(self.inner[n].shape, old.shape) for n in self.selection.ordered}
+        return Moves(places_in(old.ravel(), new.ravel()), {n: a for n, a in axes.items() if a})
+
     def gaps(self, rows: Array) -> Array:
         ours, theirs = (np.take_along_axis(self.scores, r, -1) for r in (rows, self.theirs))
         return difference(ours.astype(np.float64), theirs.astype(np.float64))
@@ -89,44 +98,83 @@ class Ties:
         self._tail = after_picks(model, selections)
         self._selections, self._inner = selections, inner
         self._budget, self._checks = budget, checks
+        self._known: dict[int, Tensors] = {}
         self._shifted: dict[tuple[int, str, int], Tensors] = {}
         self._room = _CACHE_BYTES
 
     def match(self, index: int, found: Tensors, expected: Tensors) -> Matched:
-        inner = self._inner[index]
+        inner = self._aligned(index, expected)
+        return self._match(index, inner, found, expected)[0] if inner else Matched(expected)
+
+    def _aligned(self, index: int, expected: Tensors) -> Tensors:
+        """With the model's outputs, and the picks of a reference that broke ties another way."""
+        if index not in self._known:
+            inner = self._inner[index]
+            own = self._after(self._selections[0], inner, inner[self._selections[0].picks])
+            inner = own and self._match(index, {**inner, **own}, expected, {**expected, **own})[1]
+            self._known[index] = inner
+        return self._known[index]
+
+    def _match(
+        self, index: int, inner: Tensors, found: Tensors, expected: Tensors
+    ) -> tuple[Matched, Tensors]:
+        """Also returns `inner` as it is with the accepted picks."""
         ties, needed = 0, 0.0
         for selection in self._selections:
-            choice = _Choice(selection, inner, self._tolerance(selection, expected))
-            if not inner[selection.picks].size:
-                continue
-            if selection.shown_as:
-                ours = _shown(choice, found.get(selection.shown_as[0]))
+            if selection.rule is Rule.RANK:
+                ruling = self._ranked(index, selection, inner, found, expected)
             else:
-                ours = self._inferred(index, choice, found, expected)
-            gaps = choice.gaps(ours)
-            refused = (gaps > choice.tolerance) & np.isfinite(gaps)
+                ruling = self._kept(selection, inner, found, expected)
             if not (selection.follows and needed):  # else it only echoes an earlier wrong pick
-                needed = max(needed, float(gaps.max(initial=0, where=refused)))
-            accepted = _unless_repeated(
-                choice, np.where(gaps <= choice.tolerance, ours, choice.theirs)
-            )
-            tied = int(np.count_nonzero(accepted != choice.theirs))
-            if tied and (after := self._after(choice, accepted)):
-                ties, inner = ties + tied, {**inner, **after}
-                expected = {**expected, **{n: after[n] for n in selection.affects}}
-        return Matched(expected, ties, needed)
+                needed = max(needed, ruling.gap)
+            if ruling.ties and (after := self._after(selection, inner, ruling.picks)):
+                expected = {**expected, **carried(selection, ruling.moves, inner, after, expected)}
+                ties, inner = ties + ruling.ties, {**inner, **after}
+        return Matched(expected, ties, needed), inner
+
+    def _ranked(
+        self, index: int, selection: Selection, inner: Tensors, found: Tensors, expected: Tensors
+    ) -> Ruling:
+        if not inner[selection.picks].size:
+            return Ruling(inner[selection.picks])
+        tolerance = max(2 * self._leeway(selection, expected), self._budget.tie_tol or 0.0)
+        choice = _Choice(selection, inner, tolerance)
+        if selection.shown_as:
+            ours = _shown(choice, found.get(selection.shown_as[0]))
+        else:
+            ours = self._inferred(index, choice, found, expected)
+        gaps = choice.gaps(ours)
+        gap = float(gaps.max(initial=0, where=(gaps > tolerance) & np.isfinite(gaps)))
+        accepted = _unless_repeated(choice, np.where(gaps <= tolerance, ours, choice.theirs))
+        ties = int(np.count_nonzero(accepted != choice.theirs))
+        return Ruling(choice.picks(accepted), ties, gap, choice.moves(accepted) if ties else None)
+
+    def _kept(
+        self, selection: Selection, inner: Tensors, found: Tensors, expected: Tensors
+    ) -> Ruling:
+        kind = Suppression if selection.rule is Rule.SUPPRESSION else Threshold
+        kept = kind(selection, inner, self._leeway(selection, expected), self._budget.tie_tol or 0)
+        names = [name for name in selection.ordered if name in found]
+        limits = self._limits({name: found[name].shape for name in names}, expected)
+        if all(np.array_equal(found[name], expected[name]) for name in names):
+            return Ruling(inner[selection.picks])
+
+        def outputs(picks: Array) -> Tensors:
+            return self._after(selection, inner, picks)
+
+        return kept.judge(found, expected, limits, outputs)
 
     @cached_property
     def _run(self) -> CpuModel:
         return CpuModel(self._tail)
 
-    def _after(self, choice: _Choice, rows: Array) -> Tensors:
+    def _after(self, selection: Selection, before: Tensors, picks: Array) -> Tensors:
         """What follows from other picks, later picks included. Empty if the model rejects them."""
-        given = {choice.selection.picks: choice.picks(rows)}
-        later = self._selections[self._selections.index(choice.selection) + 1 :]
-        later = [selection for selection in later if selection.follows]
+        given = {selection.picks: picks}
+        later = self._selections[self._selections.index(selection) + 1 :]
+        later = [each for each in later if each.follows]
         for _ in range(len(later) + 1):
-            inner = {**choice.inner, **given}
+            inner = {**before, **given}
             try:
                 after = self._run({spec.name: inner[spec.name] for spec in self._tail.inputs})
             except Exception:  # ONNX Runtime's exceptions have no common base class
@@ -141,14 +189,14 @@ class Ties:
             given.update(moved)
         return {**after, **given}
 
-    def _tolerance(self, selection: Selection, expected: Tensors) -> float:
+    def _leeway(self, selection: Selection, expected: Tensors) -> float:
+        """How far the budget lets one score move."""
         limits = [
             self._absolute(check, expected)
             for check in self._checks
             if check.output in selection.carriers and not check.exact
         ]
-        absolute = self._budget.metric.by_largest
-        return max(2 * min(limits, default=0.0) * absolute, self._budget.tie_tol or 0.0)
+        return min(limits, default=0.0) * self._budget.metric.by_largest
 
     def _absolute(self, check: Check, expected: Tensors) -> float:
         if not self._budget.metric.relative:
@@ -160,7 +208,14 @@ class Ties:
 
         Each place is tried with the scores that rank just above and just below its own.
         """
-        limits = self._limits(choice, found, expected)
+        picks = choice.inner[choice.selection.picks].shape
+        shapes = {
+            name: shape
+            for name in choice.selection.ordered
+            if name in found and found[name].shape == (shape := expected[name].shape)
+            if _pick_axes(shape, picks) is not None
+        }
+        limits = self._limits(shapes, expected)
         candidates, distances = [choice.theirs], [_distance(choice, limits, found, expected)]
         lost = distances[0] > 1
         if not lost.any():
@@ -173,7 +228,7 @@ class Ties:
             for shift in (-step, step):
                 rows = np.take_along_axis(order, np.clip(ranks + shift, 0, order.shape[-1] - 1), -1)
                 candidates.append(rows)
-                other = self._outputs(index, choice, rows, shift)
+                other = self._outputs(index, choice, rows, shift, expected)
                 distances.append(_distance(choice, limits, found, other))
                 fitting.append((distances[-1] <= 1) & (choice.gaps(rows) <= choice.tolerance))
             lost &= ~np.any(fitting[-2:], axis=0)
@@ -186,29 +241,28 @@ class Ties:
                 break
         return assign(candidates, distances, fitting)[0]
 
-    def _outputs(self, index: int, choice: _Choice, rows: Array, shift: int) -> Tensors:
+    def _outputs(
+        self, index: int, choice: _Choice, rows: Array, shift: int, expected: Tensors
+    ) -> Tensors:
         """They are the same for every engine, unless an earlier selection's picks moved."""
-        if choice.inner is not self._inner[index]:
-            return self._after(choice, rows)
-        key = index, choice.selection.picks, shift
-        if key in self._shifted:
+        selection, inner = choice.selection, choice.inner
+        key, lasting = (index, selection.picks, shift), inner is self._known.get(index)
+        if lasting and key in self._shifted:
             return self._shifted[key]
-        after = self._after(choice, rows)
-        self._room -= sum(array.nbytes for array in after.values())
-        if self._room >= 0:
+        after = self._after(selection, inner, choice.picks(rows))
+        after = after and carried(selection, choice.moves(rows), inner, after, expected)
+        self._room -= lasting * sum(array.nbytes for array in after.values())
+        if lasting and self._room >= 0:
             self._shifted[key] = after
         return after
 
-    def _limits(self, choice: _Choice, found: Tensors, expected: Tensors) -> Tensors:
-        """The limit on each element, for the outputs that hold a part for each pick."""
-        limits: Tensors = {}
-        picks = choice.inner[choice.selection.picks].shape
+    def _limits(self, shapes: Mapping[str, Shape], expected: Tensors) -> Tensors:
+        """The limit on each element of outputs that have these shapes."""
+        limits = {name: np.full(shape, np.inf) for name, shape in shapes.items()}
         for check in sorted(self._checks, key=lambda check: check.index != (...,)):
-            name, shape = check.output, expected[check.output].shape
-            usable = name in choice.selection.ordered and _pick_axes(shape, picks) is not None
-            if usable and name in found and found[name].shape == shape:
-                limit = max(self._absolute(check, expected), 1e-30)
-                limits.setdefault(name, np.full(shape, np.inf))[check.index] = limit
+            if check.output in limits:
+                with suppress(IndexError):  # the comparison reports the wrong shape
+                    limits[check.output][check.index] = max(self._absolute(check, expected), 1e-30)
         return limits
 
 

@@ -1,0 +1,250 @@
+"""Ties where a model keeps some number of items: NonMaxSuppression, and thresholds.
+
+The engine's rows are matched to items by their values, in whatever order they come. It may keep
+other items than the reference where each such decision was a close one. An item is a flat index.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autotune.graph.model import int_attribute
+from autotune.graph.selections import Selection
+from autotune.measure.assignment import assign
+from autotune.measure.carrying import Moves, Ruling, carried, places_in
+from autotune.metrics import difference
+from autotune.tensors import Array, Tensors
+
+_SPARE_ITEMS = 2048  # besides the reference's, that a row may turn out to be
+_SPARE_ELEMENTS = 1 << 20
+_MOST_COMPARISONS = 1 << 30
+_NEAREST = 8
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class _Kept(ABC):
+    selection: Selection
+    inner: Tensors
+    leeway: float
+    """How far the budget lets one score move."""
+    tie_tol: float
+
+    @abstractmethod
+    def _items(self, picks: Array) -> Array: ...
+
+    @abstractmethod
+    def _picks(self, items: Array) -> Array: ...
+
+    @abstractmethod
+    def _remoteness(self) -> Array:
+        """By item. The lowest are the likeliest to be kept in place of the reference's."""
+
+    @abstractmethod
+    def _accepted(self, ours: Array) -> tuple[Array, float]:
+        """The items to compare with, and the tolerance that would have accepted all of `ours`."""
+
+    @cached_property
+    def _theirs(self) -> Array:
+        return self._items(self.inner[self.selection.picks])
+
+    def _shown(self, found: Tensors) -> Array | None:
+        return None
+
+    def judge(
+        self, found: Tensors, expected: Tensors, limits: Tensors, run: Callable[[Array], Tensors]
+    ) -> Ruling:
+        """`limits` is by element of `found`, and `run` gives the model's outputs for any picks."""
+        unchanged = Ruling(self.inner[self.selection.picks])
+        items = self._plausible()
+        table = run(self._picks(items))
+        axes = self._axes(table, run(self._picks(items[1:])), len(items))
+        if (ours := self._shown(found)) is not None:
+            readings = [ours]
+        elif axes:
+            moves = Moves(places_in(self._theirs, items), axes)
+            table = {**table, **self._known_rows(moves, table, expected)}
+            readings = self._identified(items, table, axes, found, limits)
+        else:
+            return unchanged
+        if not readings:
+            return unchanged
+        accepted, gap = min(map(self._accepted, readings), key=lambda each: each[1])
+        ties = self._changes(accepted)
+        return Ruling(
+            self._picks(accepted), ties, gap, Moves(places_in(self._theirs, accepted), axes)
+        )
+
+    def _changes(self, items: Array) -> int:
+        if len(items) == len(self._theirs):
+            return int(np.count_nonzero(items != self._theirs))
+        return len(np.setxor1d(items, self._theirs))
+
+    def _known_rows(self, moves: Moves, table: Tensors, expected: Tensors) -> Tensors:
+        rows = carried(self.selection, moves, self.inner, table, expected)
+        return {name: rows[name] for name in moves.axes if rows[name].shape == table[name].shape}
+
+    def _plausible(self) -> Array:
+        """In ascending order."""
+        count = max(len(self._theirs), 1)
+        width = sum(self.inner[name].size for name in self.selection.ordered) // count
+        spare = 2 * count + min(_SPARE_ITEMS, _SPARE_ELEMENTS // max(width, 1))
+        return np.union1d(self._theirs, np.argsort(self._remoteness())[:spare])
+
+    def _axes(self, table: Tensors, shorter: Tensors, count: int) -> dict[str, list[int]]:
+        """For the outputs that have a row for each item, the axis that shrinks with one fewer."""
+        found = {}
+        for name in self.selection.ordered if table and shorter else ():
+            pairs = list(zip(table[name].shape, shorter[name].shape, strict=False))
+            axes = [axis for axis, (size, less) in enumerate(pairs) if size != less]
+            if len(axes) == 1 and pairs[axes[0]] == (count, count - 1):
+                found[name] = axes
+        return found
+
+    def _identified(
+        self,
+        items: Array,
+        table: Tensors,
+        axes: dict[str, list[int]],
+        found: Tensors,
+        limits: Tensors,
+    ) -> list[Array]:
+        """The item of each row: the reference's wherever one fits, and then simply the nearest."""
+        if any(name not in found or found[name].ndim != table[name].ndim for name in axes):
+            return []
+        ours, known, bounds = (
+            [np.moveaxis(each[name], axis, 0) for name, (axis,) in axes.items()]
+            for each in (found, table, limits)
+        )
+        count = len(ours[0])
+        if any(a.shape != (count, *b.shape[1:]) for a, b in zip(ours, known, strict=True)):
+            return []
+        if not count:
+            return [items[:0]]
+        if count > len(items) or count * sum(each.size for each in known) > _MOST_COMPARISONS:
+            return []
+        rows, others, bound = (
+            np.hstack([part.reshape(len(part), -1).astype(np.float64) for part in parts])
+            for parts in (ours, known, bounds)
+        )
+        distance, fits = np.empty((count, len(items))), np.empty((count, len(items)), bool)
+        for place, row in enumerate(rows):
+            shares = np.nan_to_num(difference(row, others) / bound[place], nan=1e3).clip(max=1e3)
+            distance[place], fits[place] = np.log1p(shares).sum(axis=1), (shares <= 1).all(axis=1)
+        new = ~np.isin(items, self._theirs)
+        return [items[_paired(distance + bias, fits)] for bias in (1e6 * (new | ~fits), 1e-9 * new)]
+
+
+class Threshold(_Kept):
+    def _items(self, picks: Array) -> Array:
+        return np.flatnonzero(picks)
+
+    def _picks(self, items: Array) -> Array:
+        mask = np.zeros(self.inner[self.selection.picks].shape, bool)
+        mask.flat[items] = True
+        return mask
+
+    def _remoteness(self) -> Array:
+        return difference(*(self.inner[name] for name in self.selection.operands)).ravel()
+
+    def _shown(self, found: Tensors) -> Array | None:
+        masks = (found[name] for name in self.selection.shown_as if name in found)
+        size = self.inner[self.selection.picks].size
+        return next((self._items(mask) for mask in masks if mask.size == size), None)
+
+    def _changes(self, items: Array) -> int:
+        return len(np.setxor1d(items, self._theirs))
+
+    def _accepted(self, ours: Array) -> tuple[Array, float]:
+        flipped = np.setxor1d(ours, self._theirs)
+        gaps = self._remoteness()[flipped]
+        tied = gaps <= self.tie_tol if self.tie_tol else np.zeros(len(gaps), bool)
+        gap = gaps.max(initial=0, where=~tied & np.isfinite(gaps))
+        return np.setxor1d(self._theirs, flipped[tied]), float(gap)
+
+
+class Suppression(_Kept):
+    @cached_property
+    def _scores(self) -> Array:
+        """By batch, class and box."""
+        return self.inner[self.selection.scores].astype(np.float64)
+
+    def _items(self, picks: Array) -> Array:
+        return np.asarray(np.ravel_multi_index(tuple(picks.T), self._scores.shape))
+
+    def _picks(self, items: Array) -> Array:
+        return np.stack(np.unravel_index(items, self._scores.shape), axis=1).astype(np.int64)
+
+    def _remoteness(self) -> Array:
+        return -self._scores.ravel()
+
+    def _accepted(self, ours: Array) -> tuple[Array, float]:
+        boxes = self._scores.shape[-1]
+        lists = np.unique(np.setxor1d(ours, self._theirs) // boxes).tolist()
+        needs = (self._needed(each, ours[ours // boxes == each] % boxes) for each in lists)
+        if (needed := max(needs, default=0.0)) <= self.tie_tol:
+            return ours, 0.0
+        items = self._theirs
+        if len(ours) == len(items):  # only the rows that the reference lacks count as errors
+            items = ours.copy()
+            items[~np.isin(ours, self._theirs)] = self._theirs[~np.isin(self._theirs, ours)]
+        return items, needed
+
+    def _needed(self, which: int, kept: Array) -> float:
+        """The tolerance with which `kept` is an outcome for one class of one image.
+
+        Each kept box must pass the score's threshold, and overlap no other too much. Each other
+        box must miss the threshold, lose to a kept box that overlaps it, or find the list full.
+        """
+        image, label = divmod(which, self._scores.shape[1])
+        scores = self._scores[image, label]
+        most, overlap, least = self._setting(2, 0), self._setting(3, 0), self._setting(4, -np.inf)
+        if len(kept) > most:
+            return np.inf
+        dropped = np.setdiff1d(np.flatnonzero(scores > least), kept)
+        among, across = (self._overlaps(image, each, kept) - overlap for each in (kept, dropped))
+        np.fill_diagonal(among, 0)
+        ahead = _beyond(scores[dropped, None] - scores[kept], 2 * self.leeway)
+        excuses = [
+            _beyond(scores[dropped] - least, self.leeway),
+            np.maximum(ahead, np.where(across > 0, 0, _TINY - across)).min(axis=1, initial=np.inf),
+        ]
+        if len(kept) == most:
+            excuses.append(ahead.max(axis=1, initial=0))
+        gaps = _beyond(least - scores[kept], self.leeway), among, np.min(excuses, axis=0)
+        return float(np.max([each.max(initial=0) for each in gaps]))
+
+    def _setting(self, position: int, default: float) -> float:
+        names = self.selection.node.input[position : position + 1]
+        return float(self.inner[names[0]].item()) if any(names) else default
+
+    def _overlaps(self, image: int, rows: Array, columns: Array) -> Array:
+        """Intersection over union."""
+        node = self.selection.node
+        boxes = self.inner[node.input[0]][image].astype(np.float64)
+        first, second = boxes[:, :2], boxes[:, 2:]
+        if int_attribute(node, "center_point_box", 0):
+            first, second = first - second / 2, first + second / 2
+        low, high = np.minimum(first, second), np.maximum(first, second)
+        sides = np.minimum(high[rows, None], high[columns]) - np.maximum(
+            low[rows, None], low[columns]
+        )
+        shared, areas = sides.clip(min=0).prod(axis=-1), (high - low).prod(axis=-1)
+        return np.asarray(shared / np.maximum(areas[rows, None] + areas[columns] - shared, _TINY))
+
+
+def _beyond(gaps: Array, leeway: float) -> Array:
+    return np.where(gaps <= leeway, 0, gaps)
+
+
+def _paired(distance: Array, fits: Array) -> Array:
+    """A column for each row, with none used twice."""
+    rows = np.arange(len(distance))
+    options = [rows, *np.argsort(distance, kind="stable")[:, :_NEAREST].T]
+    by_option = ([each[rows, option][None] for option in options] for each in (distance, fits))
+    return np.asarray(assign([option[None] for option in options], *by_option)[0][0])
