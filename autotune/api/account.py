@@ -23,6 +23,10 @@ def account(outcome: Outcome) -> dict[str, Any]:
     """The fields of a Summary that only a search has."""
     now, chosen = outcome.final, outcome.trial
     judged = {**now.history.trials, **{each.trial.key: each.trial for each in now.trials}}
+    checks = now.setting.problem.checks
+    for each in now.trials:  # a miss on the held-out samples stands
+        if each.validated and each.trial.used(checks) <= 1 < each.validated.used(checks):
+            judged[each.trial.key] = each.validated
     trials = {key: t.with_timing(now.history.timings.get(key)) for key, t in judged.items()}
     history = {key: _listed(outcome, t) for key, t in {**trials, chosen.key: chosen}.items()}
     slowest_first = sorted(now.trials, key=lambda each: -(each.trial.cost or math.inf))

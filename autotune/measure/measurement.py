@@ -68,6 +68,12 @@ class Measurement(BaseModel):
             for error, check in zip(errors, checks, strict=True)
         ]
 
+    def worst_first(self, checks: Sequence[Check]) -> list[tuple[float, float]]:
+        """Each share with its error, which orders misses of a limit of zero."""
+        errors = (self.errors.get(check.label) for check in checks)
+        sizes = (math.inf if error is None else error for error in errors)
+        return sorted(zip(self.shares(checks), sizes, strict=True), reverse=True)
+
     def rms_errors(self, checks: Sequence[Check]) -> list[float]:
         values = (self.rms.get(check.label) for check in checks)
         return [math.inf if value is None else value for value in values]

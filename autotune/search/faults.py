@@ -35,7 +35,7 @@ def detect_tf32(setting: Setting, off: Measurement | None, on: Measurement | Non
     """From the error of one policy with the option `off`, and if it is known, with it `on`."""
     if not setting.space.capabilities.tf32:
         return Tf32.NEVER
-    if off is None or not setting.prior.probed:
+    if off is None or not setting.prior.probed or not setting.space.traits.timed:
         return Tf32.AS_ASKED
     point, checks = setting.space.point(off.policy), setting.problem.checks
     coarse, fine = (setting.prior.rms(point, tf32) for tf32 in (True, False))
@@ -51,9 +51,9 @@ def detect_tf32(setting: Setting, off: Measurement | None, on: Measurement | Non
 
 
 def is_miscompiled(setting: Setting, tf32: Tf32, point: Point, found: Measurement) -> bool:
-    """It missed the budget with an error far above what rounding explains."""
+    """It missed the budget with an error far above what rounding explains. Never in simulation."""
     prior, checks = setting.prior, setting.problem.checks
-    if not found.sound or found.used(checks) <= 1:
+    if not setting.space.traits.timed or not found.sound or found.used(checks) <= 1:
         return False
     rms = np.array(found.rms_errors(checks))
     if not prior.probed:

@@ -44,14 +44,15 @@ def leader(now: Assessment, among: Sequence[Observed]) -> Observed:
 
 
 def closest(now: Assessment) -> Observed | None:
-    """For a miss: the most accurate of those that were built."""
+    """For a miss: the most accurate. A finalist beat the others on the samples that they saw."""
 
-    def worst_first(each: Observed) -> tuple[bool, list[float]]:
-        shares = (each.validated or each.trial).shares(now.setting.problem.checks)
-        return not each.trial.sound, sorted(shares, reverse=True)
+    def rank(each: Observed) -> tuple[object, ...]:
+        found = now.history.rejected.get(each.trial.key, each.validated or each.trial)
+        finalist = found is each.validated and None not in found.errors.values()
+        return not each.trial.sound, not finalist, found.worst_first(now.setting.problem.checks)
 
     built = now.candidates or [each for each in now.trials if each.trial.failure is None]
-    return min(built, key=worst_first, default=None)
+    return min(built, key=rank, default=None)
 
 
 def _complexity(each: Observed) -> tuple[int, ...]:

@@ -209,8 +209,7 @@ class Search:
         before = self._now.best
         found = self._engines.validate([each.trial for each in few])
         self._append(*(Validated(each) if each.sound else Rejected(each) for each in found))
-        accepted = {each.trial.key for each in self._now.accepted}
-        if before is None or before.trial.key in accepted:
+        if before is None or any(each.trial.key == before.trial.key for each in self._now.accepted):
             return True
         self._append(Relaxed(False))
         return False
