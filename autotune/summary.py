@@ -51,6 +51,18 @@ class Candidate(_Record):
     reused: bool = False
     """Measured by an earlier run with another budget."""
     message: str | None = None
+    tie_gap: float = 0.0
+    """Where picks were refused, how far apart the reference's scores for them are."""
+
+
+class RuledOut(_Record):
+    """A faster candidate than the winner, which missed only on outputs that are matched exactly."""
+
+    candidate: Candidate
+    outputs: tuple[str, ...]
+    """The outputs or slices that it missed on."""
+    picked_by: dict[str, str] = {}
+    """The operator of each node whose picks they depend on, by the node's name."""
 
 
 class Layer(_Record):
@@ -166,6 +178,8 @@ class Summary(_Record):
     """On a miss, the closest candidate."""
     without_barriers: Candidate | None = None
     """Where the winner has barriers, the best candidate that has none."""
+    ruled_out: RuledOut | None = None
+    """What exact matching cost."""
     baselines: dict[str, Candidate] = {}
     trials: int = 0
     """The number of builds in the search."""

@@ -9,20 +9,36 @@ from typing import Any, Literal
 
 from autotune._version import __version__
 from autotune.api.result import PolicyFile, Result
+from autotune.budget import Check
 from autotune.compare import finite
 from autotune.errors import BudgetNotMet
 from autotune.graph.fingerprint import fingerprint
+from autotune.graph.selections import suppressions
 from autotune.measure.measurement import Measurement
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.measure.tasks import CONFIRM_RUNS, Confirmed
+from autotune.metrics import scale_of
 from autotune.policy import Policy, Provenance, SavedBudget
 from autotune.precision.plan import make_plan
 from autotune.report.verdict import round_up, worded
-from autotune.report.wording import shell_word
-from autotune.summary import Binding, Candidate, Engine, Environment, Layer, Status, Summary
+from autotune.report.wording import is_over, shell_word
+from autotune.summary import (
+    Binding,
+    Candidate,
+    Engine,
+    Environment,
+    Layer,
+    RuledOut,
+    Status,
+    Summary,
+)
 
 Command = Literal["tune", "build", "verify"]
+
+_NOTABLY_FASTER = 0.95  # of the winner's time
+_JUMP = 10  # times the limit, as when one detection is compared with another
+_WIDEST_TIE = 0.1  # of the largest score; picks that are further apart are plainly wrong
 
 
 def candidate(problem: Problem, found: Measurement, label: str) -> Candidate:
@@ -31,7 +47,7 @@ def candidate(problem: Problem, found: Measurement, label: str) -> Candidate:
     if not found.sound:
         status = "failed" if found.failure else "unstable"
     return Candidate(
-        **found.model_dump(include={"latency_ms", "spread_ms", "errors"}),
+        **found.model_dump(include={"latency_ms", "spread_ms", "errors", "tie_gap"}),
         number=0,
         label=label,
         status=status,
@@ -93,6 +109,9 @@ def summarise(
         exact=exact,
         runs=confirmed.runs if confirmed else {},
         passing_budget=passing,
+        ruled_out=_ruled_out(problem, details["winner"], details.get("history", ()))
+        if met
+        else None,
         barriers=found.policy.barriers,
         options=found.policy.options,
         engine=engine,
@@ -102,6 +121,38 @@ def summarise(
         **details,
     )
     return worded(summary)
+
+
+def _ruled_out(
+    problem: Problem, winner: Candidate, history: Sequence[Candidate]
+) -> RuledOut | None:
+    """The fastest candidate that misses only on picks, or on integers that differ."""
+    bar = _NOTABLY_FASTER * (winner.cost or 0)
+    faster = [each for each in history if each.status == "missed" and (each.cost or bar) < bar]
+    if not faster:
+        return None
+    detectors = suppressions(problem.layers.model)
+    pickers = [(each.node, set(each.affects)) for each in problem.selections] + detectors
+    scales = (scale_of(inner[name]) for inner in problem.inner for name in problem.scores)
+    widest = _WIDEST_TIE * max(scales, default=0.0)
+
+    def is_mismatch(each: Candidate, check: Check) -> bool:
+        error = each.errors.get(check.label)
+        if each.tie_gap and check.output in problem.follow_picks:
+            return each.tie_gap <= widest
+        detected = any(check.output in after for _, after in detectors)
+        return bool(check.exact and error) or (detected and is_over(error, _JUMP * check.limit))
+
+    for each in sorted(faster, key=lambda each: (each.cost, each.tie_gap)):
+        missed = [c for c in problem.checks if is_over(each.errors.get(c.label), c.limit)]
+        if all(is_mismatch(each, check) for check in missed):
+            nodes = [node for node, after in pickers if any(c.output in after for c in missed)]
+            return RuledOut(
+                candidate=each,
+                outputs=tuple(check.label for check in missed),
+                picked_by={node.name: node.op_type for node in nodes},
+            )
+    return None
 
 
 def _in_model(problem: Problem, binding: Binding) -> Binding:

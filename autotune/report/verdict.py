@@ -66,17 +66,19 @@ def round_up(value: float) -> float:
     return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(value)))
 
 
+def tie_advice(gap: float, headroom: float = 1) -> str:
+    return (
+        f"Where picks differ, the reference's scores are up to {gap:.2g} apart; if that is a "
+        f"tie for you, add --tie-tol {round_up(headroom * gap):g}."
+    )
+
+
 def _stopped(summary: Summary) -> str | None:
     return summary.stop and _STOPS[summary.stop].format(limit=summary.trial_limit)
 
 
 def _advice(summary: Summary) -> list[str]:
-    found = []
-    if gap := summary.tie_gap:
-        found.append(
-            f"Where picks differ, the reference's scores are up to {gap:.2g} apart; if that is a "
-            f"tie for you, add --tie-tol {round_up(gap):g}."
-        )
+    found = [tie_advice(summary.tie_gap)] if summary.tie_gap else []
     low = [label for label, floor in summary.noise_floor.items() if summary.budget[label] < floor]
     found += [
         f"The budget on {label} is tighter than fp32's own rounding noise for this model: its "

@@ -10,7 +10,8 @@ import unicodedata
 
 from autotune.budget import REST
 from autotune.errors import some
-from autotune.summary import Candidate, Summary
+from autotune.report.verdict import tie_advice
+from autotune.summary import Candidate, RuledOut, Summary
 
 RANDOM_DATA = (
     "The inputs were random. They say little about the error on real data, and can hide a NaN "
@@ -19,6 +20,7 @@ RANDOM_DATA = (
 SIMULATED = "This was simulated on the CPU: nothing was measured on a GPU."
 WEAKLY_TYPED = "This engine is weakly typed, so model.onnx alone does not fix its precisions"
 
+_TIE_HEADROOM = 2  # the largest gap grows with more samples
 _UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 
 
@@ -147,13 +149,15 @@ def evidence(summary: Summary) -> str:
 
 
 def findings(summary: Summary) -> list[str]:
-    """What qualifies the verdict: barriers, ties, and limits below the noise floor."""
+    """What qualifies the verdict: barriers, ties, exact matching and the noise floor."""
     found = _barriers(summary) if summary.barriers else []
     if summary.ties:
         subject = "1 index differs" if summary.ties == 1 else f"{summary.ties:,} indices differ"
         found.append(
             f"{subject} from the reference where its own scores tie. Ties do not count as errors."
         )
+    if summary.ruled_out:
+        found.append(_ruled_out(summary, summary.ruled_out))
     floors = {} if summary.met else summary.noise_floor
     low = [label for label, floor in floors.items() if summary.budget.get(label, floor) < floor]
     found += [
@@ -164,6 +168,23 @@ def findings(summary: Summary) -> list[str]:
     if len(low) > 3:
         found.append(f"The same holds for {count(len(low) - 3, 'more limit')}.")
     return found
+
+
+def _ruled_out(summary: Summary, ruled_out: RuledOut) -> str:
+    other, winner = ruled_out.candidate, outcome(summary)
+    slow, fast = winner and time_of(summary, winner), time_of(summary, other)
+    gain = f"{figure(slow / fast)} times as fast as" if slow and fast else "faster than"
+    nodes = [f"{operator} {name!r}" for name, operator in ruled_out.picked_by.items()]
+    what = f"the picks of {' and '.join(nodes[:3])}" if nodes else "every value"
+    text = (
+        f"Trial {other.number} ({other.label}) is {gain} the winner"
+        f"{'' if summary.measured else ' in simulation'}, and misses only on "
+        f"{some(ruled_out.outputs)}, where {what} must match."
+    )
+    if other.tie_gap:
+        return f"{text} {tie_advice(other.tie_gap, headroom=_TIE_HEADROOM)}"
+    flags = " ".join(f"--max-err {shell_word(f'{name}=1')}" for name in ruled_out.outputs)
+    return text if nodes else f"{text} For rounded numbers, {flags} allows one step."
 
 
 def _barriers(summary: Summary) -> list[str]:
