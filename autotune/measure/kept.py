@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,8 @@ _SPARE_ELEMENTS = 1 << 20
 _MOST_COMPARISONS = 1 << 30
 _NEAREST = 8
 _TINY = 1e-30
+
+_Run = Callable[[Array], Tensors]
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,11 @@ class _Kept(ABC):
     def _shown(self, found: Tensors) -> Array | None:
         return None
 
-    def judge(
-        self, found: Tensors, expected: Tensors, limits: Tensors, run: Callable[[Array], Tensors]
-    ) -> Ruling:
+    def judge(self, found: Tensors, expected: Tensors, limits: Tensors, run: _Run) -> Ruling:
         """`limits` is by element of `found`, and `run` gives the model's outputs for any picks."""
         unchanged = Ruling(self.inner[self.selection.picks])
         items = self._plausible()
-        table = run(self._picks(items))
-        axes = self._axes(table, run(self._picks(items[1:])), len(items))
+        table, axes = self._table(items, run)
         if (ours := self._shown(found)) is not None:
             readings = [ours]
         elif axes:
@@ -95,6 +94,11 @@ class _Kept(ABC):
         width = sum(self.inner[name].size for name in self.selection.ordered) // count
         spare = 2 * count + min(_SPARE_ITEMS, _SPARE_ELEMENTS // max(width, 1))
         return np.union1d(self._theirs, np.argsort(self._remoteness())[:spare])
+
+    def _table(self, items: Array, run: _Run) -> tuple[Tensors, dict[str, list[int]]]:
+        """The outputs with all these items kept, and their axes that run over the items."""
+        table = run(self._picks(items))
+        return table, self._axes(table, run(self._picks(items[1:])), len(items))
 
     def _axes(self, table: Tensors, shorter: Tensors, count: int) -> dict[str, list[int]]:
         """For the outputs that have a row for each item, the axis that shrinks with one fewer."""
@@ -168,7 +172,43 @@ class Threshold(_Kept):
         return np.setxor1d(self._theirs, flipped[tied]), float(gap)
 
 
+@dataclass(frozen=True)
 class Suppression(_Kept):
+    cut: int | None = None
+    """How many detections the model goes on with, if that is only the first few."""
+
+    def judge(self, found: Tensors, expected: Tensors, limits: Tensors, run: _Run) -> Ruling:
+        if cut := self._find_cut(run):
+            first = {self.selection.picks: self.inner[self.selection.picks][:cut]}
+            shorter = replace(self, inner={**self.inner, **first}, cut=cut)
+            return _Kept.judge(shorter, found, expected, limits, run)
+        return super().judge(found, expected, limits, run)
+
+    def _find_cut(self, run: _Run) -> int | None:
+        """Only in a single list, where a cut is the same as a lower limit on its length."""
+        items, names = self._plausible(), self.selection.affects
+        if self._scores.size > self._scores.shape[-1]:
+            return None
+        axes, whole = super()._table(items[:2], run)[1], run(self._picks(items))
+        if not whole or axes.keys() != set(names):
+            return None
+        cut, *others = {whole[name].shape[axis] for name, (axis,) in axes.items()}
+        if others or cut == len(items) or not (first := run(self._picks(self._theirs[:cut]))):
+            return None
+        return cut if all(np.array_equal(first[n], self.inner[n]) for n in names) else None
+
+    def _table(self, items: Array, run: _Run) -> tuple[Tensors, dict[str, list[int]]]:
+        if not self.cut:
+            return super()._table(items, run)
+        axes = super()._table(items[:2], run)[1]
+        parts = [run(self._picks(items[i : i + self.cut])) for i in range(0, len(items), self.cut)]
+        if not all(parts):
+            return {}, {}
+        table = {n: np.concatenate([part[n] for part in parts], a) for n, (a,) in axes.items()}
+        return table, axes if all(
+            table[n].shape[a] == len(items) for n, (a,) in axes.items()
+        ) else {}
+
     @cached_property
     def _scores(self) -> Array:
         """By batch, class and box."""
@@ -204,6 +244,7 @@ class Suppression(_Kept):
         image, label = divmod(which, self._scores.shape[1])
         scores = self._scores[image, label]
         most, overlap, least = self._setting(2, 0), self._setting(3, 0), self._setting(4, -np.inf)
+        most = min(most, self.cut or most)
         if len(kept) > most:
             return np.inf
         dropped = np.setdiff1d(np.flatnonzero(scores > least), kept)

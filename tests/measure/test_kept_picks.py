@@ -18,11 +18,12 @@ SAMPLE = {"b": BOXES, "s": SCORES}
 LIMITS = {"boxes": 0.1, "scores": 0.005}
 
 
-def detector(most=9, centred=0):
+def detector(most=9, centred=0, cut=9999):
     return net(
         f"""g (float[1,6,4] b, float[1,1,6] s) => (float[1,N,4] boxes, float[1,1,N] scores) {{
             picks = NonMaxSuppression<center_point_box={centred}>(b, s, most, overlap, least)
-            kept = Gather<axis=1>(picks, two)
+            every = Gather<axis=1>(picks, two)
+            kept = Slice(every, start, cut)
             boxes = Gather<axis=1>(b, kept)
             scores = Gather<axis=2>(s, kept)
         }}""",
@@ -30,6 +31,8 @@ def detector(most=9, centred=0):
         overlap=np.float32([0.5]),
         least=np.float32([0.3]),
         two=np.int64(2),
+        start=np.int64([0]),
+        cut=np.int64([cut]),
     )
 
 
@@ -65,10 +68,12 @@ def test_detections_pass_only_if_each_decision_was_close(kept, outcome):
     assert judge(detector(), SAMPLE, rows(*kept), LIMITS, tie_tol=outcome[1] + 1e-3) == (True, 0)
 
 
-def test_a_full_list_may_end_with_either_of_two_that_tie():
-    assert judge(detector(3), SAMPLE, rows(0, 2, 4), LIMITS) == (True, 0)
-    assert not judge(detector(3), SAMPLE, rows(0, 2, 3, 4), LIMITS)[0]
-    assert not judge(detector(2), SAMPLE, rows(0, 4), LIMITS)[0]
+@pytest.mark.parametrize("by", ["most", "cut"])
+def test_a_full_list_may_end_with_either_of_two_that_tie(by):
+    assert judge(detector(**{by: 3}), SAMPLE, rows(2, 0, 4), LIMITS) == (True, 0)
+    assert not judge(detector(**{by: 3}), SAMPLE, rows(0, 2, 3, 4), LIMITS)[0]
+    assert not judge(detector(**{by: 3}), SAMPLE, rows(0, 2), LIMITS)[0]
+    assert not judge(detector(**{by: 2}), SAMPLE, rows(0, 4), LIMITS)[0]
 
 
 def test_boxes_given_by_their_centres():
