@@ -3,6 +3,7 @@
 New files are made in a hidden folder, and then a journalled series of renames swaps them in.
 result.json is the first to leave a folder and the last to enter, so whatever stands beside it
 belongs to it. A series that stops short is undone, by this process or by the next.
+Only files that we wrote, and that are unchanged, are moved or deleted.
 """
 
 from __future__ import annotations
@@ -12,16 +13,16 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
 from autotune.errors import BackendError, InputError, one_line, some
 from autotune.files import write_whole
+from autotune.ownership import LEDGER, POLICY, REPORT, VERDICT, entry, owned
 
-VERDICT = "result.json"
-RESULTS = ("model.onnx.data", "model.onnx", "model.engine", "policy.json", "report.html", VERDICT)
+RESULTS = ("model.onnx.data", "model.onnx", "model.engine", POLICY, REPORT, VERDICT)
 """In the order in which they enter a folder."""
 PREVIOUS = "previous"
 
@@ -35,28 +36,32 @@ _Move = tuple[str, str]
 """A rename, by paths relative to the output folder."""
 
 
-def check_folder(folder: Path, inputs: Iterable[Path] = ()) -> None:
+def check_folder(folder: Path, inputs: Iterable[Path] = (), spared: Collection[str] = ()) -> None:
     """Raise InputError if `publish` would refuse `folder`, and undo an interrupted publish."""
     try:
         check_writable(folder, "output folder")
         _check_inputs(folder, inputs)
-        if not _foreign(folder) and not (folder / _STAGING).exists():
-            return
         # Another process may be halfway through its renames. If none has ever been here, taking
         # the lock would only leave a file in someone else's folder.
         visited = (folder / _LOCK).exists() or (folder / _STAGING).exists()
         with FileLock(folder / _LOCK) if visited else contextlib.nullcontext():
             if visited:
                 _settle(folder)
-            _check_owner(folder)
+            _claim(folder, spared)
     except OSError as error:
         raise InputError(f"cannot use output folder {folder}: {cause(error)}") from None
 
 
-def publish(folder: Path, write: Callable[[Path], None], inputs: Iterable[Path] = ()) -> None:
+def publish(
+    folder: Path,
+    write: Callable[[Path], None],
+    inputs: Iterable[Path] = (),
+    spared: Collection[str] = (),
+) -> None:
     """Replace the results in `folder`, keeping the earlier ones in its `previous` folder.
 
     `write` is given an empty folder, in which it makes result.json and any others of RESULTS.
+    A file of the user's is refused, unless its name is `spared`: then it stays, in place of ours.
     """
     try:
         _nearest_folder(folder, "output folder")
@@ -64,10 +69,9 @@ def publish(folder: Path, write: Callable[[Path], None], inputs: Iterable[Path] 
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):
             _settle(folder)
-            _check_owner(folder)
             try:
                 _stage(folder / _NEW, write)
-                _swap(folder)
+                _swap(folder, _claim(folder, spared))
             finally:
                 _settle(folder)
     except OSError as error:
@@ -123,42 +127,27 @@ def _check_inputs(folder: Path, inputs: Iterable[Path]) -> None:
             )
 
 
-def _check_owner(folder: Path) -> None:
-    if names := _foreign(folder):
-        raise InputError(
-            f"output folder {folder} holds {some(names)}, which autotune did not write; "
-            "choose another output folder, or move them away"
-        )
-
-
-def _foreign(folder: Path) -> list[str]:
-    """What has one of our names, but no verdict of ours to vouch for it."""
-    names = _unvouched(folder)
+def _claim(folder: Path, spared: Collection[str]) -> dict[Path, str]:
+    """Our files and their lines in the ledger. Raises InputError if another's is in the way."""
     previous = folder / PREVIOUS
-    if not os.path.lexists(previous):
-        return names
-    if previous.is_symlink() or not previous.is_dir():
-        return [*names, PREVIOUS]
-    if not (_has_verdict(folder) or _has_verdict(previous)) and any(previous.iterdir()):
-        return [*names, PREVIOUS]
-    return names + [f"{PREVIOUS}/{name}" for name in _unvouched(previous)]
-
-
-def _unvouched(folder: Path) -> list[str]:
-    ours = _has_verdict(folder)
-    return [name for name in _present(folder) if not ours or (folder / name).is_dir()]
+    is_folder = previous.is_dir() and not previous.is_symlink()
+    paths = [folder / name for name in _present(folder)]
+    paths += [previous / name for name in _present(previous) if is_folder]
+    ours = owned(folder, paths)
+    foreign = [path.relative_to(folder).as_posix() for path in paths if path not in ours]
+    foreign = [name for name in foreign if name not in spared]
+    if not ours and any(previous.iterdir()) if is_folder else os.path.lexists(previous):
+        foreign.append(PREVIOUS)
+    if foreign:
+        raise InputError(
+            f"output folder {folder} holds {some(foreign)}, which autotune did not write, or which "
+            "changed since; choose another output folder, or move them away"
+        )
+    return ours
 
 
 def _present(folder: Path) -> list[str]:
     return [name for name in RESULTS if os.path.lexists(folder / name)]
-
-
-def _has_verdict(folder: Path) -> bool:
-    try:
-        data = json.loads((folder / VERDICT).read_bytes())
-    except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError):
-        return False
-    return isinstance(data, dict) and data.get("format") == "autotune-result"
 
 
 def _stage(staging: Path, write: Callable[[Path], None]) -> None:
@@ -172,13 +161,18 @@ def _stage(staging: Path, write: Callable[[Path], None]) -> None:
     sync(staging)
 
 
-def _swap(folder: Path) -> None:
-    earlier = _present(folder)
+def _swap(folder: Path, ours: dict[Path, str]) -> None:
+    """The ledger gets the old files and the new, so it holds whether or not the swap finishes."""
+    earlier = [name for name in RESULTS if folder / name in ours]
+    staying = set(_present(folder)) - set(earlier)
     plan = {
-        "older": _present(folder / PREVIOUS) if earlier else [],
+        "older": [name for name in RESULTS if earlier and folder / PREVIOUS / name in ours],
         "earlier": earlier,
-        "new": _present(folder / _NEW),
+        "new": [name for name in _present(folder / _NEW) if name not in staying],
     }
+    lines = {*ours.values(), *(entry(folder / _NEW / name) for name in plan["new"])}
+    write_whole(folder / _STAGING / LEDGER, "".join(f"{line}\n" for line in sorted(lines)).encode())
+    (folder / _STAGING / LEDGER).replace(folder / LEDGER)
     (folder / _DISCARDED).mkdir()
     write_whole(folder / _JOURNAL, json.dumps(plan).encode())
     sync(folder / _STAGING)

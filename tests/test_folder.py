@@ -42,7 +42,7 @@ def whole(run):
 
 
 def hidden(folder):
-    return {path.name for path in folder.glob(".*")} - {".autotune.lock"}
+    return {path.name for path in folder.glob(".*")} - {".autotune.lock", ".autotune.written"}
 
 
 def fail_at(step, fault, patch):
@@ -150,6 +150,64 @@ def test_someone_elses_files_are_refused(tmp_path, name, content):
     with pytest.raises(InputError, match="did not write"):
         publish(tmp_path, writer(1))
     assert (tmp_path / name).read_bytes() == content
+
+
+@pytest.mark.parametrize("name", [*RESULTS, *(f"previous/{name}" for name in RESULTS)])
+def test_a_file_that_was_added_or_changed_is_left_where_it_is(used, name):
+    (used / name).write_text('{"format": "autotune-result", "run": "mine"}')
+    before = state(used)
+    with pytest.raises(InputError, match=f"holds '{name}', which"):
+        check_folder(used)
+    with pytest.raises(InputError, match=f"holds '{name}', which"):
+        publish(used, writer(3))
+    assert (state(used), hidden(used)) == (before, set())
+
+
+def test_a_spared_file_stays_and_never_becomes_ours(used):
+    (used / "policy.json").write_text('{"run": "mine"}')
+    for run in (3, 4):
+        publish(used, writer(run, [*FILES, "policy.json"]), spared=["policy.json"])
+    assert state(used) == ({**whole(4), "policy.json": "mine"}, whole(3))
+    with pytest.raises(InputError, match=r"holds 'policy\.json'"):
+        publish(used, writer(5))
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The results of the first release, which kept no ledger."""
+    stored = Path(__file__).parent / "formats/release1/results"
+    folder = shutil.copytree(stored, tmp_path / "out")
+    (folder / "report.html").write_text("<title>model.onnx - autotune</title>")
+    for path in folder.iterdir():
+        os.utime(path, (1e9, 1e9))
+    return folder
+
+
+def test_the_first_release_s_results_are_replaced(released):
+    policy = (released / "policy.json").read_bytes()
+    publish(released, writer(1))
+    assert (released / "previous/policy.json").read_bytes() == policy
+    publish(released, writer(2))
+    assert state(released) == (whole(2), whole(1))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("model.onnx", b"matmul0", b"matmul9"),
+        ("model.engine", b"", b"mine"),
+        ("model.onnx.data", b"", b"mine"),
+        ("report.html", b"<title>", b"my notes<title>"),
+        ("policy.json", b'"default": "fp32"', b'"default": "fp16"'),
+        ("policy.json", b'"add1": "fp16"', b'"add1": "fp32"'),
+        ("policy.json", b"0.0003", b"0.0004"),
+    ],
+)
+def test_changes_to_the_first_release_s_results_are_noticed(released, name, old, new):
+    path = released / name
+    path.write_bytes(path.read_bytes().replace(old, new) if old else new)
+    with pytest.raises(InputError, match=f"holds '{name}', which"):
+        publish(released, writer(1))
 
 
 def test_a_backup_that_the_user_named_previous_is_refused(tmp_path):

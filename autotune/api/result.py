@@ -13,6 +13,7 @@ from typing import Any
 from autotune.errors import BackendError
 from autotune.files import sha256_of
 from autotune.folder import RESULTS, publish
+from autotune.ownership import POLICY
 from autotune.policy import Policy, policy_text
 from autotune.report.html import render
 from autotune.report.verdict import worded
@@ -29,7 +30,7 @@ class PolicyFile:
 
 
 def is_policy_of(folder: Path, policy: Path) -> bool:
-    return os.path.realpath(policy) == os.path.realpath(folder / "policy.json")
+    return os.path.realpath(policy) == os.path.realpath(folder / POLICY)
 
 
 class Result:
@@ -103,9 +104,11 @@ class Result:
         """
         inputs, source = self._inputs, self._source
         policy = policy_text(self._policy).encode() if self.met else None
+        spared = []
         if source is not None and is_policy_of(Path(folder), source.path):
             inputs, policy = [path for path in inputs if path != source.path], source.content
-        publish(Path(folder), partial(self._write, policy), inputs)
+            spared.append(POLICY)
+        publish(Path(folder), partial(self._write, policy), inputs, spared)
         return [path for name in RESULTS if (path := Path(folder, name)).exists()]
 
     def __repr__(self) -> str:
@@ -125,7 +128,7 @@ class Result:
             if sha256_of(staging / engine.file) != engine.sha256:
                 raise BackendError(f"{engine.file} changed after it was confirmed")
         if policy is not None:
-            (staging / "policy.json").write_bytes(policy)
+            (staging / POLICY).write_bytes(policy)
         (staging / "report.html").write_text(render(self._summary), encoding="utf-8")
         text = self._summary.model_dump_json(indent=2) + "\n"
         (staging / "result.json").write_text(text, encoding="utf-8")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,7 @@ from autotune.backends.machine import has_gpu
 from autotune.cli import console
 from autotune.cli import options as o
 from autotune.folder import check_folder
+from autotune.ownership import POLICY
 from autotune.report import wording
 from autotune.report.triton import check_repository, model_name, write_repository
 
@@ -68,6 +70,7 @@ def tune(
     """Search for the fastest engine within the budget. `autotune MODEL` does the same."""
     folder = _folder(model, output)
     inputs = input_files(None, model, data, reference, from_policy)
+    check_folder(folder, inputs)
 
     def run() -> autotune.Result:
         return autotune.tune(
@@ -138,9 +141,9 @@ def build(
 ) -> None:
     """Build a saved policy once, with no search, and check it against its budget."""
     folder = _folder(model, output)
-    inputs = input_files(
-        None, model, data, reference, None if is_policy_of(folder, policy) else policy
-    )
+    is_own = is_policy_of(folder, policy)
+    inputs = input_files(None, model, data, reference, None if is_own else policy)
+    check_folder(folder, inputs, [POLICY] if is_own else [])
 
     def run() -> autotune.Result:
         return autotune.build(
@@ -188,7 +191,6 @@ def _produce(
     carried: Mapping[str, object],
 ) -> None:
     """`carried` are the options that a later run needs too, and that a policy does not hold."""
-    check_folder(folder, inputs)
     name = model_name(model.stem)
     if triton is not None:
         if backend == "simulate" or (backend == "auto" and not has_gpu()):
@@ -215,7 +217,9 @@ def _produce(
 
 def _gpu_command(model: Path, folder: Path, carried: Mapping[str, object]) -> str:
     """It writes to another folder, since a search never replaces the policy it starts from."""
-    words = ["autotune", model, "--from-policy", folder / "policy.json"]
+    ambiguous = str(model).startswith("-") or str(model).isalpha()  # with an option or a command
+    first = f"{os.curdir}{os.sep}{model}" if ambiguous else model
+    words: list[object] = ["autotune", first, "--from-policy", folder / POLICY]
     for flag, given in carried.items():
         for value in given if isinstance(given, list) else [given]:
             if value is True:
