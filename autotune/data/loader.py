@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import runpy
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from autotune.errors import AutotuneError, InputError, one_line, some
 from autotune.files import checked_size
 
 _MODULE = "_autotune_loader"
+_turn = threading.RLock()  # standard output and the import path belong to the whole process
 
 
 def split_loader(text: str) -> tuple[Path, str] | None:
@@ -32,7 +34,7 @@ def run_loader(path: Path, function: str) -> Iterator[object]:
     """What the function returns. A generator runs late, so it must be used up in this context."""
     checked_size(path, "loader")
     module = types.ModuleType(_MODULE)  # so that pickle finds what the loader defines
-    with _importable(module, path.resolve().parent), _stdout_to_stderr():
+    with _turn, _importable(module, path.resolve().parent), _stdout_to_stderr():
         with user_code(f"{path}:{function}"):
             found = runpy.run_path(str(path.resolve()), run_name=_MODULE)
             vars(module).update(found)
