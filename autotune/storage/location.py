@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import logging
 import os
 import re
@@ -22,6 +23,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, IntegrityError, ProgrammingError, SQLAlchemyError
 
 from autotune.errors import BackendError, DiskError, InputError, one_line
+from autotune.files import write_whole
 
 Location = str | os.PathLike[str] | None
 
@@ -152,11 +154,14 @@ def _journal(path: Path) -> BaseStorage:
         raise InputError(f"--storage {path} is a folder; name a file")
     if path.exists():
         with path.open("rb") as stream:
-            if not _JOURNAL_START.startswith(stream.read(len(_JOURNAL_START))):
+            if not _JOURNAL_START.startswith(stream.read(4096).lstrip()[: len(_JOURNAL_START)]):
                 raise InputError(f"{path} is not a study journal, and is left alone")
+    lock = _MendingLock(path)
     try:
-        return JournalStorage(JournalFileBackend(str(path), _MendingLock(path)))  # type: ignore[arg-type]
-    except (ValueError, KeyError) as error:
+        backend = JournalFileBackend(str(path), lock)  # type: ignore[arg-type]
+        lock.tidy()
+        return JournalStorage(backend)
+    except (ValueError, KeyError, TypeError, AssertionError) as error:
         raise InputError(
             f"the study {path} is damaged ({one_line(error, 100)}); move it away to start afresh"
         ) from None
@@ -180,6 +185,19 @@ class _MendingLock:
 
     def release(self) -> None:
         self._lock.release()
+
+    def tidy(self) -> None:
+        """Drop blank lines, which an editor may leave. Raises ValueError for a damaged last line.
+
+        Optuna passes over either at the end, and fails once it has appended to the file.
+        """
+        with self._lock:
+            *lines, unfinished = self._journal.read_bytes().split(b"\n")
+            records = [line for line in lines if line.strip()]
+            if records:
+                json.loads(records[-1])
+            if len(records) < len(lines):
+                write_whole(self._journal.resolve(), b"\n".join([*records, unfinished]))
 
     def _mend(self) -> None:
         with self._journal.open("r+b") as stream:
