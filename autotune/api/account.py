@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from autotune.api.summarising import candidate, plain_layers
 from autotune.errors import some
 from autotune.search.history import Trial
 from autotune.search.loop import Outcome
 from autotune.search.seeds import true_label
-from autotune.search.space import Space, Stock
+from autotune.search.setting import Setting
+from autotune.search.space import Point, Stock
 from autotune.summary import Candidate, Layer
+from autotune.tensors import Array
 
 _NOTABLE_SHARE = 0.005
+_CHEAP = 0.03  # of the modelled time, for all the layers that are called cheap together
 _LITTLE_LEFT = 0.9  # of the budget
 
 
-def account(outcome: Outcome) -> dict[str, Any]:
-    """The fields of a Summary that only a search has."""
+def account(outcome: Outcome, inherited: Collection[str] = ()) -> dict[str, Any]:
+    """The fields of a Summary that only a search has. The `inherited` keys count as reused."""
     now, chosen = outcome.final, outcome.trial
     judged = {**now.history.trials, **{each.trial.key: each.trial for each in now.trials}}
     trials = {key: t.with_timing(now.history.timings.get(key)) for key, t in judged.items()}
     history = {key: _listed(outcome, t) for key, t in {**trials, chosen.key: chosen}.items()}
+    history |= {key: history[key].model_copy(update={"reused": True}) for key in inherited}
     slowest_first = sorted(now.trials, key=lambda each: -(each.trial.cost or math.inf))
     baselines = {each.stock: history[each.trial.key] for each in slowest_first}  # the best layout
     plain = [each for each in (*now.accepted, *now.within_budget) if not each.point.barriers]
@@ -36,7 +43,7 @@ def account(outcome: Outcome) -> dict[str, Any]:
         if plain and chosen.policy.barriers
         else None,
         "front": _front([history[each.trial.key] for each in now.candidates]),
-        "trials": now.history.builds,
+        "trials": now.history.builds - len(inherited),
         "stop": outcome.stop,
         "noise_floor": now.setting.sensitivity.noise_floor,
         "layers": _layers(outcome),
@@ -91,20 +98,71 @@ def _front(candidates: list[Candidate]) -> tuple[int, ...]:
 def _layers(outcome: Outcome) -> list[Layer]:
     setting = outcome.final.setting
     space, found = setting.space, setting.sensitivity
-    shares = found.shares()
-    shares[shares == 1] /= max((shares == 1).sum(), 1)  # each of them ruins the result alone
-    layers = []
+    shares, unknown = found.shares(_weights(outcome)), found.fatal() | (not found.probed)
+    reasons, layers = _reasons(outcome), []
     for layer in plain_layers(setting.problem, outcome.trial.policy):
         g = space.group_of[layer.name]
-        share = float(shares[g]) / len(space.groups[g].layers) if found.probed else None
-        reason = layer.reason and _reason(outcome, space, g, shares[g])
+        share = None if unknown[g] else float(shares[g]) / len(space.groups[g].layers)
+        reason = layer.reason and reasons.get(g, layer.reason)
         layers.append(layer.model_copy(update={"share": share, "reason": reason}))
     return layers
 
 
-def _reason(outcome: Outcome, space: Space, g: int, share: float) -> str:
-    """Why group `g` is not in fp16."""
-    now, fp16 = outcome.final, space.index["fp16"]
+def _weights(outcome: Outcome) -> Array | float:
+    """By check, the square of the part of its limit that fp16 uses. Equal where that is unknown."""
+    now = outcome.final
+    for each in now.trials:
+        if each.stock is Stock.FP16 and each.good:
+            used = np.array(each.trial.shares(now.setting.problem.checks))
+            if np.isfinite(used).all() and used.any():
+                return np.asarray(np.square(used / used.max()))
+    return 1.0
+
+
+def _reasons(outcome: Outcome) -> dict[int, str]:
+    """Why each group that is not in fp16 is raised."""
+    setting, point = outcome.final.setting, outcome.chosen.point
+    raised = [g for g, choice in enumerate(point.choices) if choice != setting.space.index["fp16"]]
+    shares = setting.sensitivity.shares_by_check()
+    reasons = {g: why for g in raised if (why := _need(outcome, g, shares[g].max(initial=0)))}
+    minor = [g for g in raised if g not in reasons]
+    cheap = _cheap(setting, point, minor)
+    costly = [g for g in minor if g not in cheap]
+    why = "the search found no faster policy that passes"
+    if outcome.trial.policy == setting.saved:
+        why = "set by the policy"
+    elif shares[costly].sum(axis=0).max(initial=0) >= _NOTABLE_SHARE:
+        why = "one of many small sources of fp16's error"
+    return (
+        reasons
+        | dict.fromkeys(cheap, "cheap to raise, or saves a Cast")
+        | dict.fromkeys(costly, why)
+    )
+
+
+def _cheap(setting: Setting, point: Point, groups: list[int]) -> set[int]:
+    """Those of `groups` that cost little even together, since many small costs add up."""
+    costs, fp16 = setting.costs, setting.space.index["fp16"]
+    whole, times = costs.relative(point), costs.groups[point.options.tf32] * costs.unit
+
+    def saving(lowered: list[int]) -> float:
+        choices = np.array(point.choices)
+        choices[lowered] = fp16
+        return whole - costs.relative(replace(point, choices=tuple(choices.tolist())))
+
+    # The Casts around a group that is lowered alone would hide what its own arithmetic costs.
+    prices = {g: max(times[g, point.choices[g]] - times[g, fp16], saving([g]), 0) for g in groups}
+    order = sorted(groups, key=prices.__getitem__)
+    totals = itertools.accumulate(prices[g] for g in order)
+    cheap = {g for g, total in zip(order, totals, strict=True) if total <= _CHEAP * whole}
+    between = [g for g in groups if g in cheap or not setting.space.is_product[g]]
+    return set(between) if saving(between) <= _CHEAP * whole else cheap
+
+
+def _need(outcome: Outcome, g: int, share: float) -> str | None:
+    """What keeps group `g` out of fp16 by itself. `share` is its largest in any check."""
+    now, space = outcome.final, outcome.final.setting.space
+    fp16 = space.index["fp16"]
     if space.groups[g].name in space.constraints.pins:
         return "pinned"
     if not space.allowed[g, fp16]:
@@ -121,4 +179,4 @@ def _reason(outcome: Outcome, space: Space, g: int, share: float) -> str:
         return "lowers the error"
     if share >= min(_NOTABLE_SHARE, 1 / len(space.groups)):  # no share is large among many
         return "a notable source of fp16's error"
-    return "cheap to raise, or saves a Cast"
+    return None

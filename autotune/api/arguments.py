@@ -58,11 +58,14 @@ def check_positive(**values: float | None) -> None:
             raise InputError(f"--{name.replace('_', '-')} must be more than zero, not {value}")
 
 
-def policy_for(model: Model, source: PolicySource) -> tuple[Policy, list[str]]:
+def policy_for(
+    model: Model, source: PolicySource, *, loosely: bool = False
+) -> tuple[Policy, list[str]]:
     """The policy in the model's own names, with notes on how the model has changed."""
     if not isinstance(source, Policy | str | os.PathLike):
         raise InputError(f"the policy must be a Policy or a path, not {type(source).__name__}")
-    policy, notes = fit_policy(model, source if isinstance(source, Policy) else Policy.load(source))
+    given = source if isinstance(source, Policy) else Policy.load(source)
+    policy, notes = fit_policy(model, given, loosely=loosely)
     if unused := sorted(policy.operators.keys() - {node.op_type for node in model.nodes()}):
         notes.append(f"the policy names operators that the model lacks: {some(unused)}")
     return policy, notes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -33,8 +34,9 @@ from autotune.measure.prepare import prepare
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import MetricSource
-from autotune.policy import Options, Policy, digest
+from autotune.policy import Options, Policy, digest, policy_key
 from autotune.precision.constraints import Constraints, Pins, parse_constraints
+from autotune.search.history import Origin, Trial
 from autotune.search.loop import Search
 from autotune.search.setting import Setting
 from autotune.search.space import Space, first_groups
@@ -42,6 +44,8 @@ from autotune.search.study import Study
 from autotune.sensitivity.probes import probe_groups
 from autotune.sensitivity.result import Sensitivity
 from autotune.storage.location import is_url
+
+log = logging.getLogger(__name__)
 
 _PROBE_SHARE = 0.3  # of --timeout
 
@@ -82,13 +86,16 @@ def tune(
     or slice to limit, `data` any iterable of samples, and `metric` a function of (found, expected)
     that returns an error. Without `storage` the study is kept in memory and cannot be resumed.
 
-    Raises BudgetNotMet, InputError or BackendError.
+    Raises BudgetNotMet, InputError or BackendError, and KeyboardInterrupt if it is interrupted
+    before any engine passes.
     """
     check_positive(trials=trials, timeout=timeout, build_timeout=build_timeout, jobs=jobs)
     if margin is not None and not 0 <= margin < 1:
         raise InputError(f"--margin is a share of the budget from 0 up to 1, not {margin}")
     loaded = load_model(model)
-    start, notes = (None, []) if from_policy is None else policy_for(loaded, from_policy)
+    start, notes = (
+        (None, []) if from_policy is None else policy_for(loaded, from_policy, loosely=True)
+    )
     budget = budget_from(start, max_err, metric, tie_tol)
     check_data_given(start, data)
     profile = profile_from(loaded, start, shapes, min_shapes, opt_shapes, max_shapes)
@@ -121,17 +128,26 @@ def tune(
         ):
             session.warn(*kept.notes)
             setting = make_setting(session, problem, kept, constraints, margin, start)
+            inherited = _under_other_constraints(setting, kept.trials())
+            most = trials + len(inherited)
             outcome = Search(
                 session,
                 setting,
                 kept,
-                trials=trials,
+                trials=most,
                 seed=seed,
                 build_timeout=build_timeout,
-                observer=partial(progress.report, session, trials),
+                observer=partial(progress.report, session, most),
             ).run()
+            if session.interrupted and not outcome.met:  # no verdict, so no results to replace
+                log.warning("interrupted before any engine met the budget; no results are written")
+                raise KeyboardInterrupt
             session.warn(*cautions(outcome))
-            details = {**account(outcome), "trial_limit": trials, "may_pass": outcome.met}
+            details = {
+                **account(outcome, inherited),
+                "trial_limit": trials,
+                "may_pass": outcome.met,
+            }
             return conclude(
                 "tune", session, problem, outcome.trial, outcome.confirmed, inputs, **details
             )
@@ -161,6 +177,22 @@ def make_setting(
     base = Options(profile=problem.profile, weakly_typed=weakly_typed)
     space = Space(problem.layers, groups, constraints, session.description.capabilities, base)
     return Setting(problem, space, found, margin, saved)
+
+
+def _under_other_constraints(setting: Setting, earlier: Iterable[Trial]) -> set[str]:
+    """The keys of the builds that were made for other pins, precisions or barriers.
+
+    They inform the search, but like those for another budget they do not use up its trials.
+    """
+    space, seeds = setting.space, {policy_key(seed.policy) for seed in setting.seeds}
+    return {
+        trial.key
+        for trial in earlier
+        if not trial.reused
+        and trial.key not in seeds
+        and trial.policy.options.weakly_typed == space.base.weakly_typed
+        and (trial.origin is Origin.SEED or not space.place(trial).permitted)
+    }
 
 
 def _adapted(saved: Policy, session: Session, problem: Problem) -> Policy:

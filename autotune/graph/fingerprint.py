@@ -35,15 +35,20 @@ def fingerprint(model: Model, policy: Policy) -> Fingerprint:
     )
 
 
-def fit_policy(model: Model, policy: Policy) -> tuple[Policy, list[str]]:
-    """The policy in this model's names, with notes. Raises InputError if the graph changed."""
+def fit_policy(model: Model, policy: Policy, *, loosely: bool = False) -> tuple[Policy, list[str]]:
+    """The policy in this model's names, with notes.
+
+    If the graph changed, it raises InputError, or `loosely` keeps what still applies.
+    """
     saved = policy.model
     if saved is None:
         return policy, []
     signatures = _signatures(model)
     if digest(signatures) != saved.structure:
-        changes = _changes(model, signatures, saved)
-        raise InputError(f"the policy was tuned on another graph: {changes}. Tune this one afresh")
+        change = f"the policy was tuned on another graph: {_changes(model, signatures, saved)}"
+        if not loosely:
+            raise InputError(f"{change}. Tune this one afresh, or with --from-policy")
+        return _remains(model, policy), [f"{change}. The search starts from what still applies"]
     nodes = list(model.nodes())
     try:
         layers = {name: nodes[i].name for name, i in saved.positions.items()}
@@ -60,6 +65,19 @@ def fit_policy(model: Model, policy: Policy) -> tuple[Policy, list[str]]:
         "barriers": tuple(tensors.get(name, name) for name in policy.barriers),
     }
     return policy.model_copy(update=update), notes
+
+
+def _remains(model: Model, policy: Policy) -> Policy:
+    """`policy` without the layers, barriers and inputs that `model` lacks."""
+    nodes, inputs = {node.name for node in model.nodes()}, {spec.name for spec in model.inputs}
+    tensors = {name for node in model.proto.graph.node for name in node.output}
+    profile = {name: each for name, each in policy.options.profile.items() if name in inputs}
+    update = {
+        "layers": {name: value for name, value in policy.layers.items() if name in nodes},
+        "barriers": tuple(name for name in policy.barriers if name in tensors),
+        "options": policy.options.model_copy(update={"profile": profile}),
+    }
+    return policy.model_copy(update=update)
 
 
 def _changes(model: Model, signatures: list[str], saved: Fingerprint) -> str:

@@ -31,7 +31,9 @@ def render(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     templates.filters["breakable"] = _breakable
-    layers = sorted(summary.layers, key=lambda x: (-(x.share or 0), x.precision == "fp16"))
+    layers = sorted(
+        summary.layers, key=lambda x: (-1 if x.share is None else -x.share, x.precision == "fp16")
+    )
     command, obstacle = command_or_obstacle(summary)
     return templates.get_template("report.html").render(
         summary=summary,

@@ -118,7 +118,7 @@ def _print_layers(page: Page, layers: Sequence[Layer]) -> None:
     if not layers:
         return
     groups: dict[tuple[str, str | None], list[Layer]] = {}
-    for layer in sorted(layers, key=lambda layer: -(layer.share or 0)):
+    for layer in sorted(layers, key=lambda layer: -1 if layer.share is None else -layer.share):
         if layer.precision != "fp16":
             groups.setdefault((layer.precision, layer.reason), []).append(layer)
     page.gap()

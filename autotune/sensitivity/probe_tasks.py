@@ -98,7 +98,7 @@ def probe(context: Context, roundings: Mapping[str, Rounding], rows: Sequence[Ro
 def noise_floor(context: Context, rows: Sequence[Row]) -> tuple[list[float], dict[str, float]]:
     """What a mere change of fp32 rounding does: as variances, and in the user's metric."""
     problem, base = context.problem, _baseline(context, rows)
-    reordered = simulated(base.layers.model, tf32=False)
+    reordered = simulated(rewrite(base.layers, Policy(default="fp32")).model, tf32=False)
     found = CpuModel(reordered, problem.scores, base.weights, threads=context.threads)(base.inputs)
     readings = compare(problem.checks, problem.budget.metric, found, base.outputs)
     floors = {}

@@ -63,17 +63,21 @@ class Sensitivity(BaseModel):
             ratios /= np.nansum(ratios * own[1], axis=0) / own[1].sum(axis=0)
         return np.where(ratios > 0, ratios, 1.0)
 
-    def shares(self) -> Array:
-        """Each group's share of fp16's weighted variance, in the check where it is largest.
+    def fatal(self) -> Array:
+        """By group, whether it gives a NaN or leaves fp16's range."""
+        overflows = np.array(["overflow" in g.out_of_range.values() for g in self.groups], bool)
+        return np.asarray(overflows | np.isinf(self.variances()).any(axis=(1, 2)))
 
-        Groups that give a NaN or leave fp16's range share all of it.
-        """
+    def shares_by_check(self) -> Array:
+        """By group and check, its share of fp16's weighted variance once the fatal are raised."""
         total = self.variances().sum(axis=1) * self.emphasis()
-        fatal = np.isinf(total).any(axis=1)
-        fatal |= np.array(["overflow" in g.out_of_range.values() for g in self.groups], bool)
-        total[fatal] = 0
-        shares = (total / np.maximum(total.sum(axis=0), 1e-300)).max(axis=1, initial=0)
-        return np.where(fatal, 1.0, shares)
+        total[self.fatal()] = 0
+        return np.asarray(total / np.maximum(total.sum(axis=0), 1e-300))
+
+    def shares(self, weights: Array | float = 1.0) -> Array:
+        """By group, its mean share over the checks, which have `weights`. The sum is at most 1."""
+        shares = (self.shares_by_check() * weights).sum(axis=1)
+        return np.asarray(shares / max(shares.sum(), 1e-300))
 
     def _table(self, by_group: list[dict[Source, list[float | None]]]) -> Array:
         table = np.zeros((len(self.groups), len(SOURCES), len(self.floor)))

@@ -95,8 +95,9 @@ def test_a_study_in_sqlite_resumes_under_other_constraints(site, flags, obeys):
     assert "Reusing 3 earlier trial(s)" in second.output and second.result["trials"] == 4
     assert finished_keys(url) == first + second.rig.keys("trial")[1:]
     assert obeys({layer["name"]: layer["precision"] for layer in second.result["layers"]})
+    stored = len(finished_keys(url))
     third = site.run("--storage", url, trials=5)
-    assert "Reusing 4 earlier trial(s)" in third.output and third.result["trials"] == 5
+    assert f"Reusing {stored} earlier trial(s)" in third.output and third.result["trials"] == 5
     assert "failed" not in third.statuses()
 
 

@@ -52,6 +52,16 @@ def test_ctrl_c_before_any_result_stops_at_once(site):
     assert not (site.out / "result.json").exists() and site.scratch() == []
 
 
+def test_ctrl_c_before_any_engine_passes_keeps_earlier_results(site):
+    site.run(trials=2)
+    earlier = site.results()
+    site.write_data(seed=1)
+    run = site.start("--jobs", 1, faults={("build", 2): "hang"}).reach("build", 2)
+    run.until(lambda: "Trial 0" in run.output).signal(signal.SIGINT)
+    assert "no results are written" in run.finish(130).output
+    assert site.results() == earlier and not (site.out / "previous").exists()
+
+
 def test_a_second_ctrl_c_stops_at_once_and_keeps_earlier_results(site):
     site.run(trials=2)
     earlier = site.results()
