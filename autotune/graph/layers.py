@@ -9,8 +9,10 @@ from functools import cached_property
 
 from onnx import NodeProto
 
+from autotune.graph.counting import counting
 from autotune.graph.extremes import extremes
 from autotune.graph.model import Model, graphs, reads, subgraphs
+from autotune.graph.quantised import between_quantisers, fused
 from autotune.graph.schema import Slots, slots
 
 PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
@@ -27,7 +29,7 @@ _SELECTING = {
 
 
 class Role(Enum):
-    FIXED = "keeps its types: control flow, plugins, quantised layers, shape arithmetic"
+    FIXED = "keeps its types: control flow, plugins, quantised layers, arithmetic on sizes"
     PASSIVE = "does not round, so it takes the narrowest type that changes no value"
     ACTIVE = "rounds, so the policy decides"
 
@@ -57,23 +59,31 @@ class Layers:
     `varying` tensors depend on the inputs' values. `masked` ones carry a constant beyond fp16's
     range, such as an attention mask, and `faint` ones a constant below it, such as an epsilon.
     Both are clamped whenever they are narrowed.
+
+    `exact` layers compute sizes, lengths or indices from the inputs' values. `quantised` ones run
+    in integer kernels, and `unfused` ones lie between those and run in floats.
     """
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.boundary = {v.name for graph in graphs(model.proto.graph) for v in graph.output}
-        self.varying = {v.name for graph in graphs(model.proto.graph) for v in graph.input}
+        self.varying = _varying(model)
         self.masked, self.faint = extremes(model, _SELECTING)
         self.by_name: dict[str, Layer] = {}
-        self.quantised = _quantised(model)
+        between = between_quantisers(model, PRODUCTS)
+        self.quantised = fused(model, PRODUCTS, between, self.varying)
+        self.unfused = between - self.quantised
+        self.exact: set[str] = set()
+        counts = counting(model, PRODUCTS, self.masked)
         for node in model.nodes():
             varies = any(subgraphs(node)) or not self.varying.isdisjoint(reads(node))
-            if node.op_type not in SHAPE_READERS and (varies or node.op_type.startswith("Random")):
-                self.varying.update(name for name in node.output if name)
             found = None if node.name in self.quantised else slots(model, node)
             if found and node.op_type == "Cast" and not found.inputs:
                 # From integers straight to fp16, there would be no place to clamp a mask.
                 found = None if node.output[0] in self.masked else found
+            if found and node.name in counts and not self.varying.isdisjoint(node.output):
+                self.exact.add(node.name)
+                found = None
             if found and (node.op_type in _SELECTING or not found.outputs):
                 role = Role.PASSIVE
             else:
@@ -96,32 +106,10 @@ class Layers:
         return found
 
 
-def _quantised(model: Model) -> set[str]:
-    """Nodes that a runtime fuses into integer kernels, which a Cast would prevent.
-
-    They are the readers of a DequantizeLinear, and the short epilogues that lead from one of
-    those to a QuantizeLinear.
-    """
-    nodes = list(model.nodes())
-    dequantised: set[str] = set()
-    reached: set[str] = set()
-    found: set[str] = set()
-    for node in nodes:
-        if node.op_type == "DequantizeLinear":
-            dequantised.update(node.output)
-        elif node.op_type not in SHAPE_READERS and not dequantised.isdisjoint(node.input):
-            found.add(node.name)
-            moves = node.op_type in ("Transpose", "Reshape")
-            (dequantised if moves else reached).update(node.output)
-        elif node.op_type not in PRODUCTS and not reached.isdisjoint(node.input):
-            reached.update(node.output)
-        dequantised.discard("")
-        reached.discard("")
-    wanted: set[str] = set()
-    for node in reversed(nodes):
-        if node.op_type == "QuantizeLinear":
-            wanted.add(node.input[0])
-        elif not wanted.isdisjoint(reached.intersection(node.output)):
-            found.add(node.name)
-            wanted.update(node.input)
+def _varying(model: Model) -> set[str]:
+    found = {value.name for graph in graphs(model.proto.graph) for value in graph.input}
+    for node in model.nodes():
+        varies = any(subgraphs(node)) or not found.isdisjoint(reads(node))
+        if node.op_type not in SHAPE_READERS and (varies or node.op_type.startswith("Random")):
+            found.update(name for name in node.output if name)
     return found

@@ -10,6 +10,7 @@ from autotune.budget import Check
 from autotune.compare import compare
 from autotune.data import format_profile
 from autotune.files import sha256_of
+from autotune.graph.draws import random_nodes
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import CUSTOM
@@ -33,8 +34,15 @@ def study_identity(session: Session, problem: Problem) -> dict[str, str]:
         "runtime version": f"{where.backend} on {where.runtime} {where.version}",
         "NVIDIA_TF32_OVERRIDE": where.tf32_override or "unset",
         "set of plugins": digest([sha256_of(path) for path in session.settings.plugins]),
-        "method of measuring": ARITHMETIC_VERSION,
+        "method of measuring": _method(problem),
     }
+
+
+def _method(problem: Problem) -> str:
+    """Rules that concern few models set only those apart."""
+    layers = problem.layers
+    names = layers.exact | layers.unfused | {node.name for node in random_nodes(layers.model)}
+    return f"{ARITHMETIC_VERSION} {digest(sorted(names))[:8]}" if names else ARITHMETIC_VERSION
 
 
 def _measure(problem: Problem) -> str:
