@@ -10,12 +10,14 @@ import onnxruntime
 from autotune.backends.base import Backend, Runner
 from autotune.backends.capabilities import Capabilities, Traits
 from autotune.backends.ort_session import SessionRunner, runtime_errors
-from autotune.graph.cpu import cpu_session
+from autotune.graph.cpu import CpuModel, cpu_session
+from autotune.graph.draws import random_nodes
 from autotune.graph.load import load_model
 from autotune.graph.model import SINGLE_FILE_BYTES
 from autotune.policy import Options
 from autotune.precision.rounding import simulated
 from autotune.summary import Environment
+from autotune.tensors import Tensors
 
 
 class Simulate(Backend):
@@ -31,6 +33,9 @@ class Simulate(Backend):
     ) -> Runner:
         model = load_model(engine)
         stand_in = simulated(model, tf32=options.tf32)
+        if random_nodes(model):
+            with runtime_errors("load the model"):
+                return _SameDraws(CpuModel(stand_in), model)
         fuse = options.fusions != "none"
         if stand_in.nbytes < SINGLE_FILE_BYTES // 2:
             with runtime_errors("load the model"):
@@ -41,3 +46,12 @@ class Simulate(Backend):
             with runtime_errors("load the model"):
                 session = cpu_session(str(Path(folder, "model.onnx")), fuse=fuse)
         return SessionRunner(session, model)
+
+
+class _SameDraws(SessionRunner):
+    """Draws the random numbers that the reference drew for the same inputs."""
+
+    def run(self, inputs: Tensors) -> Tensors:
+        with runtime_errors("run the model"):
+            outputs: Tensors = self.session(inputs)
+        return outputs

@@ -12,6 +12,7 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from autotune.formats import BF16, FP16, FP32, FP64
+from autotune.graph.draws import random_nodes, seed_draws
 from autotune.graph.model import Model
 from autotune.tensors import Array, Tensors
 
@@ -48,7 +49,8 @@ def run_session(session: Any, inputs: Mapping[str, Array], options: Any = None) 
 class CpuModel:
     """A session that is quick to create, because large weights are fed like inputs.
 
-    `arrays` holds weights that were read before, for sessions of one model to share.
+    `arrays` holds weights that were read before, for sessions of one model to share. Random
+    nodes draw by their names, the inputs and `variant`, so every form of a model draws the same.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class CpuModel:
         arrays: Mapping[str, Array] | None = None,
         *,
         threads: int = 0,
+        variant: int = 0,
     ) -> None:
         proto = model.skeleton()
         graph = proto.graph
@@ -81,8 +84,13 @@ class CpuModel:
             if name not in present:
                 graph.output.add(name=name)
         self._session = cpu_session(proto.SerializeToString(), threads=threads)
+        self._to_seed = proto if random_nodes(model) else None
+        self._threads, self._variant = threads, variant
 
     def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
+        if self._to_seed is not None:
+            seed_draws(self._to_seed.graph, inputs, self._variant)
+            self._session = cpu_session(self._to_seed.SerializeToString(), threads=self._threads)
         return run_session(self._session, {**inputs, **self._weights})
 
 

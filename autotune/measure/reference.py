@@ -7,11 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from autotune.errors import InputError, one_line
+from autotune.compare import compare, over_samples
+from autotune.errors import InputError, one_line, some
 from autotune.graph.cpu import CpuModel, cpu_session, run_session
+from autotune.graph.draws import random_nodes
 from autotune.graph.load import ModelSource
 from autotune.graph.model import Model
 from autotune.graph.weights import Extent
+from autotune.measure.problem import Problem
 from autotune.tensors import Tensors
 
 Reference = Callable[[Tensors], Tensors]
@@ -21,13 +24,8 @@ def open_reference(
     source: ModelSource, model: Model, sample: Tensors, required: bool
 ) -> Reference | None:
     """The user's own file where possible, so that the reference owes nothing to this package."""
-    external = any(isinstance(weight.source, Extent) for weight in model.weights.values())
     try:
-        run: Reference
-        if external or not isinstance(source, str | os.PathLike):
-            run = CpuModel(model)
-        else:
-            run = partial(run_session, cpu_session(str(Path(source))))
+        run = _from_file(source, model) or CpuModel(model)
         if not required:
             run(sample)
     except Exception as error:
@@ -45,3 +43,52 @@ def run_on(run: Reference, sample: Tensors, which: str) -> Tensors:
         return run(sample)
     except Exception as error:
         raise InputError(f"the original model fails on {which}: {one_line(error)}") from None
+
+
+def check_draws(problem: Problem, simulated: bool) -> list[str]:
+    """Warnings for a model with random nodes. Raises InputError if they alone miss the budget.
+
+    Only a simulation can draw what the reference drew, and only if that was computed here.
+    """
+    model = problem.model
+    if model is None or not (nodes := random_nodes(model)):
+        return []
+    named = f"{some((n.name for n in nodes), 3)} ({', '.join(sorted({n.op_type for n in nodes}))})"
+    found = f"the model draws random numbers in {named}"
+    if not problem.runs_on_cpu or not _draws_alone_miss(problem, model):
+        return [f"{found}; wherever the reference drew others, the difference counts as error"]
+    remedy = "Make the noise an input of the model, or give samples that scale it to zero"
+    if simulated and problem.data.reference != "user":
+        return [f"{found}. Both sides get the same draws here, which a GPU cannot do. {remedy}"]
+    raise InputError(
+        f"{found}. No engine draws what the reference did, which alone misses the budget. {remedy}"
+    )
+
+
+def _draws_alone_miss(problem: Problem, model: Model) -> bool:
+    checks, metric = problem.checks, problem.budget.metric
+    one, other = CpuModel(model), CpuModel(model, variant=1)
+    readings = []
+    for sample in problem.samples:
+        outputs = (run_on(run, sample, "a sample, with other draws") for run in (one, other))
+        readings.append(compare(checks, metric, next(outputs), next(outputs)))
+        if metric.pooled and len(readings) < len(problem.samples):
+            continue
+        merged = over_samples(checks, metric, readings)
+        if any(merged[check.label].error > check.limit for check in checks):
+            return True
+    return False
+
+
+def _from_file(source: ModelSource, model: Model) -> Reference | None:
+    """None where the draws must be fixed, or the file has what only loading it here mends.
+
+    ONNX Runtime refuses nodes that share a name, for example.
+    """
+    external = any(isinstance(weight.source, Extent) for weight in model.weights.values())
+    if external or random_nodes(model) or not isinstance(source, str | os.PathLike):
+        return None
+    try:
+        return partial(run_session, cpu_session(str(Path(source))))
+    except Exception:  # ONNX Runtime's exceptions have no common base class
+        return None

@@ -21,11 +21,13 @@ from autotune import backends
 from autotune.backends import machine
 from autotune.backends.base import Built, Settings
 from autotune.data.convert import convert
-from autotune.errors import InputError, one_line
+from autotune.errors import InputError, one_line, some
 from autotune.formats import FORMATS
+from autotune.graph.parsing import unparsed
 from autotune.measure import tasks
 from autotune.measure.context import Context
 from autotune.measure.problem import Problem
+from autotune.measure.reference import check_draws
 from autotune.policy import Policy
 from autotune.workers import wire
 from autotune.workers.pool import Pool, Task
@@ -113,7 +115,12 @@ class Session:
             raise InputError("ONNX Runtime cannot run this model, so it cannot be simulated")
         if not self.description.capabilities.int64:
             _check_int32(problem)
-        self.warn(*problem.warnings)
+        self.warn(*problem.warnings, *check_draws(problem, simulated=not self.measures))
+        if not self.measures and problem.model and (operators := unparsed(problem.model)):
+            self.warn(
+                f"TensorRT-RTX 1.6 cannot parse {some(operators)}, so on a GPU this model may "
+                "need a plugin, another TensorRT or --backend onnxruntime"
+            )
         self.pool.resize(
             jobs or jobs_that_fit(self.description, problem.model.nbytes if problem.model else 0)
         )

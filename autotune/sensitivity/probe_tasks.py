@@ -11,6 +11,7 @@ import numpy as np
 
 from autotune.compare import compare
 from autotune.graph.cpu import CpuModel, cpu_session, run_session
+from autotune.graph.draws import seed_draws
 from autotune.graph.layers import Layers
 from autotune.graph.selections import with_given_picks
 from autotune.measure.context import Context
@@ -116,6 +117,7 @@ def fold(context: Context, kept_apart: list[str]) -> list[float]:
     """The mean squared error from what a runtime fuses in fp32, but for the given tensors."""
     problem = context.problem
     model = rewrite(problem.layers, Policy(default="fp32", barriers=tuple(kept_apart))).model
+    seed_draws(model.proto.graph, problem.samples[0])
     serialised = model.to_proto().SerializeToString()
     found, base = (
         run_session(cpu_session(serialised, fuse=fuse), problem.samples[0])
