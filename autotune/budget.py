@@ -10,7 +10,7 @@ from numbers import Real
 from types import EllipsisType
 
 from autotune.errors import InputError, some
-from autotune.metrics import ABS, TOP1, Metric, MetricSource, metric_for
+from autotune.metrics import ABS, CUSTOM, TOP1, Metric, MetricSource, metric_for
 from autotune.tensors import TensorSpec, is_float
 
 MaxErr = float | str | Sequence[float | str] | Mapping[str, float]
@@ -29,11 +29,16 @@ class Check:
     exact: bool = False
     index: Index = (...,)
     excluded: tuple[Index, ...] = ()
+    counted: bool = False
+    """The error is the share of the values that differ, in place of the metric's."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`limits` is keyed by output name, by `name[slice]`, or by `*` for everything else."""
+    """`limits` is keyed by output name, by `name[slice]`, or by `*` for everything else.
+
+    A `*` within a name stands for any text in the names of float outputs.
+    """
 
     limits: Mapping[str, float]
     metric: Metric = ABS
@@ -64,42 +69,86 @@ class Budget:
         return cls(limits, chosen, tie_tol)
 
     def checks(self, outputs: Sequence[TensorSpec]) -> tuple[Check, ...]:
-        """Give every element of every output a limit. Integers and booleans must match."""
-        specs = {spec.name: spec for spec in outputs}
-        sliced: dict[str, list[Check]] = {name: [] for name in specs}
-        for label, limit in self.limits.items():
-            if label == REST:
-                continue
-            name, index = (label, None) if label in specs else _split_slice(label)
-            if name not in specs:
-                raise InputError(f"--max-err names {name!r}, but the outputs are {some(specs)}")
-            if not is_float(specs[name].dtype):
-                raise InputError(
-                    f"output {name!r} is {specs[name].dtype} and must match exactly, so it takes "
-                    "no --max-err; for indices see --tie-tol"
-                )
-            if index is not None:
-                sliced[name].append(Check(label, name, limit, index=index))
+        """Give every element a limit. Integers and booleans must match, unless they are named."""
+        limits = self._by_output(outputs)
         checks: list[Check] = []
-        for name, spec in specs.items():
-            if self.metric is TOP1 and is_float(spec.dtype) and _has_one_score(spec):
+        for spec in outputs:
+            name, floating = spec.name, is_float(spec.dtype)
+            if self.metric is TOP1 and floating and _has_one_score(spec):
                 raise InputError(
                     f"top-1 agreement needs several scores in a row, and output {name!r} has "
                     f"shape {spec.shape}; use another --metric"
                 )
-            checks += sliced[name]
-            whole = self.limits.get(name, self.limits.get(REST))
-            if not is_float(spec.dtype):
-                checks.append(Check(name, name, 0.0, exact=True))
-            elif whole is not None:
-                excluded = tuple(check.index for check in sliced[name])
-                checks.append(Check(name, name, whole, excluded=excluded))
-            elif not sliced[name]:
+            own = limits[name]
+            whole = own.pop("", self.limits.get(REST) if floating else 0.0)
+            slices = [self._check(spec, part, limit) for part, limit in own.items()]
+            checks += slices
+            if whole is not None:
+                for check in slices:
+                    _refuse_overrun(check, spec)
+                checks.append(self._check(spec, "", whole, tuple(c.index for c in slices)))
+            elif not slices:
                 raise InputError(
                     f"output {name!r} has no budget; add --max-err {name}=VALUE, "
                     "or a bare --max-err VALUE for the rest"
                 )
         return tuple(checks)
+
+    def _by_output(self, outputs: Sequence[TensorSpec]) -> dict[str, dict[str, float]]:
+        """By output and slice, which is empty for the whole. A name overrides any wildcard."""
+        named: dict[str, dict[str, float]] = {spec.name: {} for spec in outputs}
+        matched: dict[str, dict[str, float]] = {s.name: {} for s in outputs if is_float(s.dtype)}
+        for label, limit in self.limits.items():
+            if label == REST:
+                continue
+            match = None if label in named else re.fullmatch(r"(.+)(\[[^\[\]]*\])", label)
+            name, part = match.groups() if match else (label, "")
+            if name in named:
+                named[name][part] = limit
+                continue
+            pattern = ".*".join(map(re.escape, name.split("*")))
+            found = [own for other, own in matched.items() if re.fullmatch(pattern, other)]
+            if not found:
+                hint = "; a * matches only float outputs" if "*" in name else ""
+                raise InputError(
+                    f"--max-err names {name!r}, but the outputs are {some(named)}{hint}"
+                )
+            for own in found:
+                own[part] = min(limit, own.get(part, limit))
+        return {name: matched.get(name, {}) | own for name, own in named.items()}
+
+    def _check(
+        self, spec: TensorSpec, part: str, limit: float, excluded: tuple[Index, ...] = ()
+    ) -> Check:
+        label, kind = spec.name + part, spec.dtype.kind
+        index = _index(label, part) if part else (...,)
+        if is_float(spec.dtype) or not limit:
+            return Check(label, spec.name, limit, not is_float(spec.dtype), index, excluded)
+        if kind not in "biu":
+            raise InputError(f"output {spec.name!r} is {spec.dtype} and must match exactly")
+        counted = self.metric is TOP1 or (kind == "b" and self.metric.name != CUSTOM)
+        return Check(label, spec.name, limit, False, index, excluded, counted)
+
+
+def _refuse_overrun(check: Check, spec: TensorSpec) -> None:
+    """A slice on the wrong axis can take the whole output, and leave the other limit nothing."""
+    index, shape = check.index, spec.shape or ()
+    if ... in index:
+        at = index.index(...)
+        index = (*index[:at], *[slice(None)] * (len(shape) - len(index) + 1), *index[at + 1 :])
+    overruns = False
+    for part, size in zip(index, shape, strict=False):
+        if not isinstance(part, slice) or part.step is not None:
+            return
+        if isinstance(size, int) and len(range(size)[part]) == size:
+            overruns |= max(part.stop or 0, -(part.start or 0)) > size
+        elif part != slice(None):
+            return
+    if overruns:
+        raise InputError(
+            f"--max-err {check.label!r} runs past its axis in shape {spec.shape} and takes the "
+            "whole output, so the limit on the rest would check nothing; is it on the right axis?"
+        )
 
 
 def _has_one_score(spec: TensorSpec) -> bool:
@@ -118,12 +167,9 @@ def _limit(value: object) -> float:
     return limit
 
 
-def _split_slice(label: str) -> tuple[str, Index | None]:
-    match = re.fullmatch(r"(.+)\[([^\[\]]*)\]", label)
-    if match is None:
-        return label, None
+def _index(label: str, part: str) -> Index:
     try:
-        return match[1], tuple(_axis(part.strip()) for part in match[2].split(","))
+        return tuple(_axis(text.strip()) for text in part[1:-1].split(","))
     except (ValueError, TypeError):
         raise InputError(f"{label!r} is not a slice; write it like 'output0[:,:4]'") from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -22,13 +23,22 @@ class Reading:
     rms: float
     count: int = 1
     fault: str | None = None
+    own: tuple[float, int] = (0.0, 0)
+    """For a pooled metric, the sum of the errors and the count of the rows that the user gave."""
 
 
 Readings = dict[str, Reading]
 
 
-def compare(checks: Sequence[Check], metric: Metric, found: Tensors, expected: Tensors) -> Readings:
-    return {check.label: _read(check, metric, found, expected[check.output]) for check in checks}
+def compare(
+    checks: Sequence[Check],
+    metric: Metric,
+    found: Tensors,
+    expected: Tensors,
+    own: Fraction | int = 1,
+) -> Readings:
+    """`own` is the share of the rows, from the first on, that the user gave."""
+    return {c.label: _read(c, metric, found, expected[c.output], own) for c in checks}
 
 
 def worst(readings: Iterable[Readings]) -> Readings:
@@ -42,7 +52,10 @@ def worst(readings: Iterable[Readings]) -> Readings:
 
 
 def over_samples(checks: Sequence[Check], metric: Metric, samples: Sequence[Readings]) -> Readings:
-    """The worst sample's error; for a pooled metric, the mean over all rows."""
+    """The worst sample's error; for a pooled metric, the mean over all rows.
+
+    Rows that the user did not give can raise that mean, but never lower it.
+    """
     merged = worst(samples)
     for check in checks:
         each = [readings[check.label] for readings in samples]
@@ -52,6 +65,7 @@ def over_samples(checks: Sequence[Check], metric: Metric, samples: Sequence[Read
             rms = math.sqrt(sum(r.rms * r.rms * r.count for r in each) / count)
             if metric.pooled and not check.exact:
                 error = sum(r.error * r.count for r in each) / count
+                error = max(error, sum(r.own[0] for r in each) / (sum(r.own[1] for r in each) or 1))
             merged[check.label] = Reading(error, rms, count, merged[check.label].fault)
     return merged
 
@@ -93,7 +107,9 @@ def _failed(fault: str) -> Reading:
     return Reading(math.inf, math.inf, fault=fault)
 
 
-def _read(check: Check, metric: Metric, outputs: Tensors, whole: Array) -> Reading:
+def _read(
+    check: Check, metric: Metric, outputs: Tensors, whole: Array, own: Fraction | int
+) -> Reading:
     name = check.output
     if name not in outputs:
         return _failed(f"output {name!r} is missing")
@@ -114,17 +130,22 @@ def _read(check: Check, metric: Metric, outputs: Tensors, whole: Array) -> Readi
         if np.isfinite(found[~np.isfinite(gap)]).all():
             fault = "a finite value where the reference has an infinity"
         return _failed(f"output {name!r} has {fault}")
-    if not metric.by_largest:
+    if not (metric.by_largest or check.counted):
         found, expected = np.atleast_1d(found.astype(np.float64), expected.astype(np.float64))
     try:
-        value = metric.function(found, expected)
-        error = float(np.mean(value) if metric.pooled else value)
+        value = found != expected if check.counted else metric.function(found, expected)
+        error = float(np.mean(value) if metric.pooled or check.counted else value)
     except Exception as failure:
         raise InputError(f"the metric failed on {name!r}: {one_line(repr(failure))}") from failure
     if math.isnan(error):
         return _failed(f"the metric gave a NaN for {name!r}")
     if error < 0:
         raise InputError(f"the metric must give an error of zero or more, not {error}")
-    unit = scale_of(expected) if metric.relative else 1.0
-    count = np.size(value) if metric.pooled else gap.size
-    return Reading(error / (unit or 1.0), root_mean_square(gap), count)
+    unit = (scale_of(expected) or 1.0) if metric.relative and not check.counted else 1.0
+    rms = math.sqrt(error) if check.counted else root_mean_square(gap)
+    if not metric.pooled:
+        return Reading(error / unit, rms, gap.size)
+    rows = np.atleast_1d(value)
+    if not own or (whole.shape[:1] == rows.shape[:1] and (len(rows) * own).denominator == 1):
+        rows = rows[: int(len(rows) * own)]
+    return Reading(error / unit, rms, np.size(value), own=(float(rows.sum()) / unit, rows.size))

@@ -30,6 +30,10 @@ class Metric:
     """The error is in units of the reference's largest magnitude."""
     power: float | None = None
     """The error grows as this power of the RMS error. The search estimates it if it is None."""
+    ceiling: float = math.inf
+    """No error is larger."""
+    blind: Callable[[Array], bool] = lambda _: False
+    """Whether it would overlook an error of any size, given the values that are expected."""
 
 
 METRICS: dict[str, Metric] = {}
@@ -55,6 +59,9 @@ def difference(found: Array, expected: Array) -> Array:
     """Absolute, and zero where both hold the same infinity."""
     wide = np.result_type(np.float32, *(a.dtype for a in (found, expected) if a.itemsize > 2))
     with np.errstate(invalid="ignore", over="ignore"):
+        if found.dtype.kind in "biu" and expected.dtype.kind in "biu":  # floats would round them
+            high, low = (end(found, expected).astype(np.uint64) for end in (np.maximum, np.minimum))
+            return np.asarray(high - low, wide)
         gap = np.asarray(np.abs(np.subtract(found, expected, dtype=wide)))
     if not np.isfinite(gap.max(initial=0)):
         gap = np.where(found == expected, 0, gap)
@@ -86,9 +93,23 @@ def _cosine_distance(found: Array, expected: Array) -> float:
     return float(np.where(units[0].any(axis=1) == units[1].any(axis=1), distance, 1).max())
 
 
+def _one_value_an_item(expected: Array) -> bool:
+    return expected.size == (len(expected) if expected.ndim > 1 else 1)
+
+
+def _scores(array: Array) -> Array:
+    while array.ndim > 2 and array.shape[-1] == 1:  # as after global pooling
+        array = array[..., 0]
+    return array
+
+
+def _all_scores_tie(expected: Array) -> bool:
+    scores = _scores(expected)
+    return bool((scores == scores[..., :1]).all())
+
+
 def _top1_differs(found: Array, expected: Array) -> Array:
-    while expected.ndim > 2 and expected.shape[-1] == 1:  # as after global pooling
-        found, expected = found[..., 0], expected[..., 0]
+    found, expected = _scores(found), _scores(expected)
     picked = np.take_along_axis(expected, found.argmax(-1)[..., None], -1)
     return np.asarray(picked < expected.max(-1, keepdims=True))
 
@@ -96,5 +117,7 @@ def _top1_differs(found: Array, expected: Array) -> Array:
 ABS = register(Metric("abs", _largest, by_largest=True, power=1))
 register(Metric("rel", _largest, by_largest=True, relative=True, power=1))
 register(Metric("rmse", lambda *both: root_mean_square(difference(*both)), power=1))
-register(Metric("cosine", _cosine_distance, power=2))
-TOP1 = register(Metric("top1", _top1_differs, pooled=True, power=1))
+register(Metric("cosine", _cosine_distance, power=2, ceiling=2, blind=_one_value_an_item))
+TOP1 = register(
+    Metric("top1", _top1_differs, pooled=True, power=1, ceiling=1, blind=_all_scores_tie)
+)

@@ -53,6 +53,52 @@ def test_each_output_has_its_own_limit_and_a_bare_value_covers_the_rest(max_err)
     assert not judge(max_err, {**DETECTOR, "scores": Y / 8 + 0.25}, DETECTOR)[0]
 
 
+def test_a_name_overrides_wildcards_and_of_these_the_strictest_holds():
+    outputs = dict.fromkeys(["kv.0", "kv.1", "kv.10", "kv_0"], Y) | {"kv.n": np.array([1])}
+    checks = checks_for(Budget.parse(["kv.1=5", "kv.*=3", "*.10=2", "*_0[0]=4", 1]), outputs)
+    assert {c.label: c.limit for c in checks} == {
+        "kv.0": 3,
+        "kv.1": 5,
+        "kv.10": 2,
+        "kv_0[0]": 4,
+        "kv_0": 1,
+        "kv.n": 0,
+    }
+
+
+def test_a_slice_may_run_past_its_axis_if_it_leaves_a_rest():
+    assert judge(["y[:,2:99]=1", 0.1], changed(Y, (0, 3), 4.5))[0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pair"),
+    [
+        ("u1", (0, 255)),
+        ("i2", (-32768, 32767)),
+        ("i8", (2**60, 2**60 + 3)),
+        ("u8", (2**63, 2**63 + 3)),
+    ],
+)
+def test_an_integer_output_that_is_named_takes_a_limit(dtype, pair):
+    expected, gap = np.array(pair, dtype), pair[1] - pair[0]
+    passes, readings = judge(f"y={gap}", expected[::-1], expected)
+    assert passes and readings["y"].error == gap
+    assert not judge(f"y={gap - 1}", expected[::-1], expected)[0]
+
+
+def test_the_rest_of_a_sliced_integer_output_must_match():
+    expected = Y.astype(np.uint8)
+    assert judge(["y[0]=1", 9], changed(expected, (0, 0), 2), expected)[0]
+    assert not judge(["y[0]=1", 9], changed(expected, (1, 0), 9), expected)[0]
+
+
+@pytest.mark.parametrize(("dtype", "metric"), [(bool, "abs"), (bool, "cosine"), (np.int64, "top1")])
+def test_masks_and_labels_are_judged_by_the_share_that_differs(dtype, metric):
+    expected = Y.astype(dtype)
+    passes, readings = judge("y=0.2", changed(expected, (1, 1), 0), expected, metric)
+    assert passes and readings["y"].error == 1 / 8
+
+
 def test_a_limit_is_inclusive_and_may_be_zero():
     assert judge(0.5, Y + 0.5)[0] and not judge(0.4999, Y + 0.5)[0]
     assert judge(0, Y)[0] and not judge(0, np.nextafter(Y, np.float32(9)))[0]
@@ -110,7 +156,9 @@ def test_the_rest_of_a_sliced_output_keeps_its_rows():
         ([1, 2], "two limits"),
         (["boxes=1"], "'scores' has no budget"),
         (["box=1", 1], "the outputs are 'boxes', 'scores', 'labels'"),
-        (["labels=1", 1], "must match exactly"),
+        (["lab*=1", 1], "matches only float outputs"),
+        (["boxes[:4]=1", 1], "runs past its axis"),
+        (["boxes[...,-9:]=1", 1], "runs past its axis"),
         (["boxes[:,a]=1", 1], "is not a slice"),
         (["boxes[1:2:3:4]=1", 1], "is not a slice"),
         (["boxes[:,:,:]=1", 1], r"does not fit its shape \(2, 4\)"),
