@@ -73,7 +73,14 @@ def explain(
     profile = profile_from(loaded, saved, *shapes)
     with Session(backend, settings_from(device, plugins), may_simulate=True) as session:
         problem = prepare(
-            model, loaded, budget, data=data, reference=reference, profile=profile, seed=seed
+            model,
+            loaded,
+            budget,
+            data=data,
+            reference=reference,
+            profile=profile,
+            seed=seed,
+            builds=False,
         )
         check_supported(saved, session, policy)
         session.take(problem, None)

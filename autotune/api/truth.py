@@ -10,11 +10,11 @@ import numpy as np
 
 from autotune.api.arguments import budget_from, profile_from
 from autotune.budget import Budget, MaxErr
-from autotune.data import Shapes, load_outputs, load_samples
+from autotune.data import Shapes, load_batches, load_outputs
 from autotune.data.golden import raw_folders
 from autotune.errors import InputError, one_line
 from autotune.graph.model import Model
-from autotune.measure.prepare import check_expected, prepare
+from autotune.measure.prepare import check_expected, prepare, unchecked
 from autotune.measure.problem import Problem
 from autotune.policy import Policy, ShapeRange
 from autotune.summary import Data
@@ -55,6 +55,7 @@ class Truth:
             reference=self.reference,
             profile=profile,
             seed=self.seed,
+            builds=False,
         )
 
     def saved_files(self) -> tuple[str, str]:
@@ -71,14 +72,27 @@ class Truth:
     ) -> Problem:
         (data, reference), (inputs, outputs) = self.saved_files(), interface
         ranges = {s.name: profile[s.name] for s in inputs if s.dynamic and s.name in profile}
-        samples = load_samples(data, inputs, ranges)
+        samples, own = load_batches(data, inputs, ranges)
         expected = load_outputs(reference, outputs, samples)
         checks = budget.checks(outputs)
         for index, each in enumerate(expected):
             check_expected(checks, each, f"sample {index}")
         about = Data(kind="real", samples=len(samples), held_out=0, reference="user")
         given = list(range(len(samples)))
-        return Problem(name, None, samples, expected, budget, checks, ranges, about, given)
+        warnings = unchecked(checks, budget.metric, expected)
+        return Problem(
+            name,
+            None,
+            samples,
+            expected,
+            budget,
+            checks,
+            ranges,
+            about,
+            given,
+            warnings=warnings,
+            own=own,
+        )
 
     def golden_interface(self) -> Interface:
         """For where there is neither a model nor an engine to tell it."""

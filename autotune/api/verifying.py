@@ -27,6 +27,7 @@ from autotune.graph.model import Model
 from autotune.measure import tasks
 from autotune.measure.examine import Examination
 from autotune.measure.measurement import Measurement
+from autotune.measure.prepare import unchecked
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy
@@ -49,7 +50,7 @@ def verify_engine(
     engine, built_as = _locate(engine)
     policy = truth.load_policy()
     beside = engine.with_name("policy.json")
-    if policy is None and truth.max_err is None and built_as is not None and beside.is_file():
+    if policy is None and built_as is not None and beside.is_file():
         budget = truth.budget(Policy.load(beside))
     else:
         budget = truth.budget(policy)
@@ -115,18 +116,17 @@ def verify_outputs(outputs: str, truth: Truth, golden: Path | None = None) -> Su
     if golden is not None:
         _write_golden(golden, problem)
     given = problem.given
-    found = load_outputs(
-        outputs,
-        specs,
-        [problem.samples[i] for i in given],
-        like=[problem.expected[i] for i in given],
-    )
+    expected = [problem.expected[i] for i in given]
+    warnings = tuple(unchecked(problem.checks, budget.metric, expected))
+    for warning in warnings:
+        log.warning("%s", warning)
+    found = load_outputs(outputs, specs, [problem.samples[i] for i in given], like=expected)
     examination = Examination(problem)
     for index, each in zip(given, found, strict=True):
         examination.add(index, each)
     judged = Measurement(policy=Policy(default="fp32")).with_findings(examination.findings())
     elsewhere = Environment(backend="outputs", runtime="outputs made elsewhere", version="")
-    return summarise("verify", problem, elsewhere, judged, None)
+    return summarise("verify", problem, elsewhere, judged, None, warnings=warnings)
 
 
 def save_golden(folder: Path, truth: Truth) -> None:

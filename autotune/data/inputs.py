@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -20,7 +21,14 @@ from autotune.tensors import Array, Shape, Tensors, TensorSpec, is_float, shapes
 def load_samples(
     data: Data, inputs: Sequence[TensorSpec], profile: Mapping[str, ShapeRange]
 ) -> list[Tensors]:
-    """Read `data` as samples of exactly the model's types. Raises InputError.
+    """Read `data` as samples of exactly the model's types. Raises InputError."""
+    return load_batches(data, inputs, profile)[0]
+
+
+def load_batches(
+    data: Data, inputs: Sequence[TensorSpec], profile: Mapping[str, ShapeRange]
+) -> tuple[list[Tensors], list[Fraction]]:
+    """The samples, and the share of each one's rows that were not repeated to fill it.
 
     `profile` holds only the ranges that the user chose. An input given once beside stacked
     others is the same array in each of their samples.
@@ -28,12 +36,15 @@ def load_samples(
     records = Reader(inputs, "input").read(data)
     allowance = limits.Allowance(limits.MAX_INPUT_BYTES)
     samples: list[Tensors] = []
+    own: list[Fraction] = []
     records.reverse()
     while records:
         # Popping frees each array as soon as its conversion exists.
         record = records.pop()
-        samples += _cut(record, inputs, profile, allowance, len(samples))
-    return samples
+        cut, shares = _cut(record, inputs, profile, allowance, len(samples))
+        samples += cut
+        own += shares
+    return samples, own
 
 
 def _cut(
@@ -42,7 +53,7 @@ def _cut(
     profile: Mapping[str, ShapeRange],
     allowance: limits.Allowance,
     earlier: int,
-) -> list[Tensors]:
+) -> tuple[list[Tensors], list[Fraction]]:
     stacks = {
         spec.name: _as_stack(record.tensors[spec.name], spec, profile.get(spec.name))
         for spec in inputs
@@ -75,7 +86,12 @@ def _cut(
     ]
     if fault := disagreement(inputs, shapes_of(samples[0])):
         raise InputError(f"{record.where}: {fault}")
-    return samples
+    own = [Fraction(1)] * count
+    for name, batch in batches.items():
+        whole, left = divmod(stacks[name].shape[1], batch)
+        for index in range(whole, count, whole + 1) if left else ():
+            own[index] = Fraction(left, batch)
+    return samples, own
 
 
 def _as_stack(array: Array, spec: TensorSpec, span: ShapeRange | None) -> Array:

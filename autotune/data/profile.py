@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -56,6 +57,46 @@ def complete_profile(
         f"{cause} dynamic {', '.join(fixed)}, so the engine will take no other size; "
         "give --min-shapes and --max-shapes for a range"
     ]
+
+
+def observed_axes(
+    inputs: Sequence[TensorSpec], given: Mapping[str, ShapeRange], sample: Tensors
+) -> list[tuple[str, int]]:
+    """The inputs and axes whose range `complete_profile` takes from the samples."""
+    named = _named_spans(inputs, given)
+    return [
+        (spec.name, index)
+        for spec in inputs
+        for index in range(sample[spec.name].ndim)
+        if not (spec.name in given or _is_static(spec, index) or axis_name(spec, index) in named)
+    ]
+
+
+def with_dependent_axes(
+    profile: Mapping[str, ShapeRange], samples: Sequence[Tensors], axes: Sequence[tuple[str, int]]
+) -> dict[str, ShapeRange]:
+    """Widen each of `axes` that follows from two others in every sample, to do so at the ends too.
+
+    A decoder's mask, for one, is as long as its past and its new tokens together.
+    """
+    spans = {name: _spans(span) for name, span in profile.items()}
+
+    def sizes(name: str, index: int) -> tuple[int, ...]:
+        """At the three ends, and then in each sample."""
+        return (*spans[name][index], *(sample[name].shape[index] for sample in samples))
+
+    every = {sizes(name, index) for name in spans for index in range(len(spans[name]))}
+    varying = [np.array(each) for each in sorted(every) if each[0] < each[2]]
+    for name, index in axes:
+        own = np.array(sizes(name, index))
+        others = (each for each in varying if not np.array_equal(each[3:], own[3:]))
+        made = [each for a, b in combinations(others, 2) for each in (a + b, a * b)]
+        fitting = [each for each in made if len(set(own[3:] - each[3:])) == 1]
+        if fitting and own[0] < own[2]:
+            best = fitting[int(np.argmin([abs(own[3] - each[3]) for each in fitting]))]
+            low, opt, high = np.maximum(best[:3] + own[3] - best[3], 0).tolist()
+            spans[name][index] = low, opt, high
+    return {name: _range(each) for name, each in spans.items()}
 
 
 def resize(sample: Tensors, shapes: Mapping[str, Shape]) -> Tensors:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+import math
+from contextlib import suppress
 
 import numpy as np
 
-from autotune.budget import Check
 from autotune.compare import compare
 from autotune.data import format_profile
+from autotune.errors import InputError
 from autotune.files import sha256_of
+from autotune.measure.code_digest import code_digest
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.metrics import CUSTOM
 from autotune.policy import digest
-from autotune.tensors import Tensors
+from autotune.tensors import Tensors, is_float
 
 ARITHMETIC_VERSION = "1"
 """Raise it whenever a policy's graph, or the way in which it is measured, changes."""
@@ -43,19 +46,27 @@ def _measure(problem: Problem) -> str:
     parts: list[object] = [check.label for check in problem.checks]
     if problem.selections:
         parts += [budget.tie_tol, [check.limit for check in problem.checks]]
+    inexact = [check for check in problem.checks if not check.exact]
+    if rounded := [c.label for c in inexact if not is_float(problem.expected[0][c.output].dtype)]:
+        parts.append({"integers with a limit": rounded})
+    if budget.metric.pooled and min(problem.own_shares) < 1:
+        parts.append({"own rows": list(map(str, problem.own_shares))})
     if budget.metric.name == CUSTOM:
-        parts += [getattr(budget.metric.function, "__qualname__", ""), _behaviour(problem)]
+        parts += [code_digest(budget.metric.function), _behaviour(problem)]
     return f"{budget.metric.name} {digest(parts)[:8]}"
 
 
-def _behaviour(problem: Problem) -> list[float]:
-    """A function cannot be compared with last time's, but its answers can."""
+def _behaviour(problem: Problem) -> list[str]:
+    """A function's answers show what its code does not, such as a file that it reads."""
     rng = np.random.default_rng(0)
-    floats = [Check(c.output, c.output, 0) for c in problem.checks if not c.exact]
-    truth: Tensors = {c.output: rng.random(problem.expected[0][c.output].shape) for c in floats}
     answers = []
-    for size in (1e-5, 1e-3, 1e-1):
-        found = {name: a + size * rng.random(a.shape) for name, a in truth.items()}
-        readings = compare(floats, problem.budget.metric, found, truth)
-        answers += [float(f"{reading.error:.6g}") for reading in readings.values()]
+    for check in (check for check in problem.checks if not check.exact):
+        shape = max((each[check.output].shape for each in problem.expected), key=math.prod)
+        unit = rng.random(shape)
+        for truth, size in ((unit, 1e-5), (unit, 1e-1), (200 * unit - 100, 1e-1)):
+            found = {check.output: np.asarray(truth + size * rng.random(shape))}
+            expected: Tensors = {check.output: np.asarray(truth)}
+            with suppress(InputError), np.errstate(all="ignore"):  # it may take only real outputs
+                readings = compare([check], problem.budget.metric, found, expected)
+                answers.append(f"{readings[check.label].error:.6g}")
     return answers

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -14,22 +15,24 @@ from autotune.data import (
     Data,
     complete_profile,
     format_profile,
+    load_batches,
     load_outputs,
-    load_samples,
     random_samples,
     resize,
 )
-from autotune.errors import InputError, one_line
+from autotune.data.profile import observed_axes, with_dependent_axes
+from autotune.errors import InputError, one_line, some
 from autotune.graph.cpu import CpuModel
 from autotune.graph.hints import input_hints
 from autotune.graph.load import ModelSource
 from autotune.graph.model import Model
 from autotune.graph.selections import after_picks, find_selections
-from autotune.measure.problem import Problem
+from autotune.measure.problem import Problem, tensors_digest
 from autotune.measure.reference import Reference, open_reference, run_on
+from autotune.metrics import Metric
 from autotune.policy import ShapeRange
 from autotune.summary import Data as DataSummary
-from autotune.tensors import Tensors, is_float, shapes_of
+from autotune.tensors import Shape, Tensors, is_float, shapes_of
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +51,9 @@ def prepare(
     profile: Mapping[str, ShapeRange],
     seed: int = 0,
     hold_out: bool = False,
+    builds: bool = True,
 ) -> Problem:
+    """`hold_out` prepares for a search. With `builds`, an engine will be made for the profile."""
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
     checks = budget.checks(model.outputs)
@@ -59,15 +64,14 @@ def prepare(
         ranges, warnings = complete_profile(model.inputs, profile, None)
         hints = input_hints(model.skeleton())
         samples = random_samples(model.inputs, ranges, hints, seed, RANDOM_SAMPLES)
+        own: list[Fraction] = []
         warnings.append(
             "the inputs are random, and say little about the error on real ones; they can even "
             "hide a NaN. Give real samples with --data"
         )
     else:
-        samples = load_samples(data, model.inputs, profile)
+        samples, own = load_batches(data, model.inputs, profile)
         ranges, warnings = complete_profile(model.inputs, profile, samples)
-    if ranges:
-        log.info("Shape profile: %s", format_profile(ranges))
 
     log.info("Running the reference on %d sample(s)", len(samples))
     run = open_reference(source, model, samples[0], required=reference is None)
@@ -79,17 +83,24 @@ def prepare(
     for index, outputs in enumerate(expected):
         check_expected(checks, outputs, f"sample {index}")
 
-    held_out = len(samples) // HELD_OUT_SHARE if hold_out else 0
+    if real and run and (axes := observed_axes(model.inputs, profile, samples[0])):
+        ranges = _runnable(ranges, samples, axes, run, required=builds)
+    if ranges:
+        log.info("Shape profile: %s", format_profile(ranges))
+
+    held, held_out = _held_out(samples) if hold_out else (set(), 0)
     if hold_out and not held_out:
+        distinct = " distinct" if len(samples) >= HELD_OUT_SHARE else ""
         warnings.append(
-            f"with fewer than {HELD_OUT_SHARE} samples none is kept out of the search, so the "
-            "policy may fit these samples better than others"
+            f"with fewer than {HELD_OUT_SHARE}{distinct} samples none is kept out of the search, "
+            "so the policy may fit these samples better than others"
         )
+    order = sorted(range(len(samples)), key=held.__contains__)
     problem = Problem(
         os.fspath(source) if isinstance(source, str | os.PathLike) else "model",
         model,
-        samples,
-        expected,
+        [samples[i] for i in order],
+        [expected[i] for i in order],
         budget,
         checks,
         ranges,
@@ -99,11 +110,14 @@ def prepare(
             held_out=held_out,
             reference="onnxruntime" if reference is None else "user",
         ),
-        list(range(len(samples))),
+        np.argsort(order).tolist(),
         runs_on_cpu=run is not None,
         warnings=warnings,
+        own=own,
+        held_copies=len(held) - held_out,
     )
     _cover_profile(problem, run)
+    warnings += unchecked(checks, budget.metric, problem.expected, need_one=hold_out)
     if run is None:
         warnings.append("ONNX Runtime cannot run this model, so no layer can be probed on the CPU")
     else:
@@ -130,11 +144,106 @@ def check_expected(checks: tuple[Check, ...], outputs: Tensors, which: str) -> N
             )
 
 
+def unchecked(
+    checks: Sequence[Check], metric: Metric, expected: Sequence[Tensors], need_one: bool = False
+) -> list[str]:
+    """Warnings of the limits that no value could miss. Refuses slices that blind the metric."""
+    causes: dict[str, list[str]] = {}
+    compared = False
+    for check in checks:
+        wholes = [each[check.output] for each in expected]
+        parts = (np.atleast_1d(select(check, whole)) for whole in wholes)
+        measured = not (check.exact or check.counted)
+        if not any(whole.size for whole in wholes):
+            cause = "the output is empty on every sample; give --data on which it is not"
+        elif not any(select(check, whole).size for whole in wholes):
+            cause = "the slices leave no value of the output for it"
+        elif measured and all(metric.blind(part) for part in parts if part.size):
+            cause = (
+                f"{metric.name} compares the values of a row with one another, and no row has "
+                "two to tell apart; use another --metric"
+            )
+            if check.excluded or check.index != (...,):
+                what = f"the rest of {check.label!r}" if check.excluded else repr(check.label)
+                raise InputError(f"the limit on {what} cannot fail: {cause}, or other slices")
+        else:
+            compared, ceiling = True, 1 if check.counted else metric.ceiling
+            if check.limit < ceiling:
+                continue
+            cause = f"its error cannot exceed {ceiling:g}"
+        causes.setdefault(cause, []).append(check.label)
+    found = [f"the limit on {some(labels)} is unchecked: {why}" for why, labels in causes.items()]
+    if need_one and found and not compared:
+        raise InputError(f"the search would have nothing to go by, as {found[0]}")
+    return found
+
+
+def _held_out(samples: Sequence[Tensors]) -> tuple[set[int], int]:
+    """The last samples, with all their copies, and how many of them are distinct."""
+    keys = [tensors_digest([sample]) for sample in samples]
+    count = len(keys) // HELD_OUT_SHARE
+    distinct, searched = list(dict.fromkeys(keys)), set(keys[: len(keys) - count])
+    if len(distinct) - len(searched) < count:
+        count = len(distinct) // HELD_OUT_SHARE
+    held = set(distinct[len(distinct) - count :])
+    return {index for index, key in enumerate(keys) if key in held}, count
+
+
+def _runnable(
+    ranges: dict[str, ShapeRange],
+    samples: Sequence[Tensors],
+    axes: Sequence[tuple[str, int]],
+    run: Reference,
+    required: bool,
+) -> dict[str, ShapeRange]:
+    """`ranges`, with `axes` widened if the model cannot otherwise run at the ends."""
+
+    def fault(profile: Mapping[str, ShapeRange]) -> str | None:
+        faults = (_fault_at(shapes, samples, run) for shapes in _ends(profile).values())
+        return next(filter(None, faults), None)
+
+    if (found := fault(ranges)) is None:
+        return ranges
+    widened = with_dependent_axes(ranges, samples, axes)
+    if widened != ranges and fault(widened) is None:
+        return widened
+    if required:
+        raise InputError(
+            f"the samples give the profile {format_profile(ranges)}, but {found}. Give "
+            "--min-shapes, --opt-shapes and --max-shapes at which it runs"
+        )
+    return ranges
+
+
+def _fault_at(shapes: dict[str, Shape], samples: Sequence[Tensors], run: Reference) -> str | None:
+    """Cropping can leave an index out of range, so zeros are tried before the shapes are blamed."""
+    if any(shapes.items() <= shapes_of(sample).items() for sample in samples):
+        return None
+    try:
+        sample = resize(max(samples, key=_elements), shapes)
+    except InputError:  # too large to try, which `_cover_profile` reports
+        return None
+    for inputs in (sample, sample | {name: np.zeros_like(sample[name]) for name in shapes}):
+        try:
+            run_on(run, inputs, "one of its ends")
+        except InputError as error:
+            fault = str(error)
+        else:
+            return None
+    return fault
+
+
+def _ends(profile: Mapping[str, ShapeRange]) -> dict[str, dict[str, Shape]]:
+    return {
+        end: {name: getattr(span, end) for name, span in profile.items()}
+        for end in ("max", "min", "opt")
+    }
+
+
 def _cover_profile(problem: Problem, run: Reference | None) -> None:
     """Add samples at the profile's ends, and put one with the opt shapes first."""
-    given = list(problem.samples)
-    for end in ("max", "min", "opt"):
-        shapes = {name: getattr(each, end) for name, each in problem.profile.items()}
+    given = [problem.samples[index] for index in problem.given]
+    for end, shapes in _ends(problem.profile).items():
         index = next(
             (
                 i

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -16,12 +17,12 @@ from autotune.graph.selections import Selection
 from autotune.measure.ties import Matched, Ties
 from autotune.policy import ShapeRange
 from autotune.summary import Data
-from autotune.tensors import Array, Tensors
+from autotune.tensors import Array, Tensors, is_float
 
 
 @dataclass
 class Problem:
-    """Sample 0 has the shapes at which latency is timed. The last `data.held_out` are kept from
+    """Sample 0 has the shapes at which latency is timed. Those after `searched` are kept from
     the search. `model` is None where an engine is checked against saved outputs alone.
     """
 
@@ -39,6 +40,10 @@ class Problem:
     selections: list[Selection] = field(default_factory=list)
     inner: list[Tensors] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    own: list[Fraction] = field(default_factory=list)
+    """For each of `given`, the share of its rows that were not repeated to fill a batch."""
+    held_copies: int = 0
+    """Copies of the `data.held_out` distinct samples, which are held out with them."""
 
     @cached_property
     def layers(self) -> Layers:
@@ -53,8 +58,9 @@ class Problem:
     @property
     def smooth(self) -> Array:
         """By check, whether its error moves by degrees."""
-        picked = self.follow_picks
-        return np.array([not c.exact and c.output not in picked for c in self.checks], bool)
+        floats = {name for name, array in self.expected[0].items() if is_float(array.dtype)}
+        floats -= self.follow_picks
+        return np.array([check.output in floats for check in self.checks], bool)
 
     @property
     def scores(self) -> list[str]:
@@ -63,7 +69,15 @@ class Problem:
 
     @property
     def searched(self) -> range:
-        return range(len(self.samples) - self.data.held_out)
+        return range(len(self.samples) - self.data.held_out - self.held_copies)
+
+    @cached_property
+    def own_shares(self) -> list[Fraction | int]:
+        """By sample, the share of its rows that the user gave."""
+        shares = dict.fromkeys(self.given, Fraction(1)) | dict(
+            zip(self.given, self.own, strict=False)
+        )
+        return [shares.get(index, 0) for index in range(len(self.samples))]
 
     @property
     def batched_inputs(self) -> list[str]:
@@ -76,18 +90,24 @@ class Problem:
         matched = Matched(self.expected[index])
         if self.selections:
             matched = self._ties.match(index, found, matched.expected)
-        return compare(self.checks, self.budget.metric, found, matched.expected), matched
+        own = self.own_shares[index]
+        return compare(self.checks, self.budget.metric, found, matched.expected, own), matched
 
     def data_digest(self) -> str:
         """A reference computed here is left out: its last bits vary from one CPU to the next."""
-        hashed = hashlib.sha256(str(self.data.held_out).encode())
-        for tensors in self.samples + (self.expected if self.data.reference == "user" else []):
-            for name, array in sorted(tensors.items()):
-                hashed.update(f"{name}{array.shape}{array.dtype}".encode())
-                hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        return hashed.hexdigest()[:16]
+        known = self.samples + (self.expected if self.data.reference == "user" else [])
+        return tensors_digest(known, str(self.data.held_out))[:16]
 
     @cached_property
     def _ties(self) -> Ties:
         assert self.model is not None
         return Ties(self.model, self.selections, self.inner, self.budget, self.checks)
+
+
+def tensors_digest(samples: list[Tensors], prefix: str = "") -> str:
+    hashed = hashlib.sha256(prefix.encode())
+    for tensors in samples:
+        for name, array in sorted(tensors.items()):
+            hashed.update(f"{name}{array.shape}{array.dtype}".encode())
+            hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()
