@@ -196,7 +196,29 @@ def _replaceable(folder: Path) -> list[Path]:
             f"{folder} holds other files ({some(path.name for path in foreign)}); golden files "
             "need a new or empty folder"
         )
+    for sample in manifest.samples if manifest else ():
+        if folder / sample.folder in ours:
+            _check_unedited(folder / sample.folder, "input", sample.inputs)
+            _check_unedited(folder / sample.folder, "output", sample.outputs)
     return ours
+
+
+def _check_unedited(folder: Path, role: Role, entries: Sequence[_File]) -> None:
+    """Each tensor is written twice, so a change to one copy shows."""
+    packed = folder / f"{role}s.npz"
+    for entry in entries:
+        raw = folder / Path(entry.file).name
+        if not (raw.exists() and packed.exists()):
+            continue
+        with suppress(KeyError, ValueError, EOFError, zipfile.BadZipFile):
+            with zipfile.ZipFile(packed) as archive, archive.open(f"{entry.name}.npy") as stream:
+                array = np.load(stream)
+            if array.tobytes() == raw.read_bytes():
+                continue
+        raise InputError(
+            f"{raw} or {packed.name} has been edited; move {folder.parent} away, or choose "
+            "another folder for golden files"
+        )
 
 
 def _write(stage: Path, samples: Sequence[Tensors], expected: Sequence[Tensors]) -> list[Path]:

@@ -53,7 +53,8 @@ def write_repository(summary: Summary, engine_file: Path, repository: Path, name
         if sha256_of(engine_file) != summary.engine.sha256:
             raise InputError(f"{engine_file} is not the file that was confirmed")
         batch = max_batch_size(bindings, summary.options, engine_file.with_name("model.onnx"))
-        config = config_text(summary, bindings, target.name, batch)
+        hashes = "".join(f"# sha256 {sha256_of(path)} 1/{to}\n" for to, path in files.items())
+        config = hashes + config_text(summary, bindings, target.name, batch)
         repository.mkdir(parents=True, exist_ok=True)
         with FileLock(repository / ".autotune.lock"):
             _install(target, _stamp(config) + config, files)
@@ -76,7 +77,11 @@ def _is_ours(target: Path) -> bool:
             return True
         stamp, _, config = (target / _CONFIG).read_text("ascii").partition("\n")
         found = (path.relative_to(target).as_posix() for path in target.rglob("*"))
-        return f"{stamp}\n" == _stamp(config) and _OURS.issuperset(found)
+        if f"{stamp}\n" != _stamp(config) or not _OURS.issuperset(found):
+            return False
+        hashes = re.findall(r"^# sha256 (\w+) (.+)$", config, re.MULTILINE)
+        files = {target / name: value for value, name in hashes}
+        return all(sha256_of(path) == value for path, value in files.items() if path.exists())
     except (OSError, ValueError):
         return False
 

@@ -140,6 +140,16 @@ def test_foreign_files_are_never_touched(golden, foreign):
     assert contents(golden) == before
 
 
+@pytest.mark.parametrize("pattern", ["input_*.bin", "output_*.bin", "outputs.npz"])
+def test_edited_golden_files_are_never_replaced(golden, pattern):
+    path = min(golden.glob(f"sample_000/{pattern}"))
+    path.write_bytes(b"\x7f" * path.stat().st_size)
+    before = contents(golden)
+    with pytest.raises(InputError, match="has been edited"):
+        write_golden(golden, SAMPLES, EXPECTED)
+    assert contents(golden) == before
+
+
 @pytest.mark.parametrize("name", ["golden", "new"])
 def test_a_failed_write_changes_nothing(golden, monkeypatch, name):
     rename = Path.rename

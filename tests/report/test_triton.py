@@ -205,6 +205,14 @@ def test_someone_elses_work_is_never_replaced(write, repository, changed, ours_a
     assert contents(repository) == before
 
 
+def test_an_engine_put_in_place_of_ours_is_never_replaced(write, repository):
+    write()
+    (repository / "net/1/model.plan").write_bytes(b"built by hand")
+    with pytest.raises(InputError, match="has been edited"):
+        write(content=b"second")
+    assert contents(repository / "net/1") == {"model.plan": b"built by hand"}
+
+
 def test_checking_creates_nothing_and_refuses_a_file(repository):
     check_repository(repository, "net")
     repository.touch(exist_ok=False)
