@@ -45,16 +45,18 @@ def write_repository(summary: Summary, engine_file: Path, repository: Path, name
     if not summary.met or summary.engine is None:
         raise InputError("the budget was not met, so there is no engine to give Triton")
     target, bindings = repository / model_name(name), summary.engine.bindings
-    files = {"model.plan" if summary.backend == "tensorrt" else "model.onnx": engine_file}
+    engine_name = "model.plan" if summary.backend == "tensorrt" else "model.onnx"
+    files = {engine_name: engine_file}
     if summary.backend != "tensorrt" and engine_file.with_name(_WEIGHTS).exists():
         files[_WEIGHTS] = engine_file.with_name(_WEIGHTS)
     check_repository(repository, name, files.values())
     try:
-        if sha256_of(engine_file) != summary.engine.sha256:
+        hashes = {to: sha256_of(path) for to, path in files.items()}
+        if hashes[engine_name] != summary.engine.sha256:
             raise InputError(f"{engine_file} is not the file that was confirmed")
         batch = max_batch_size(bindings, summary.options, engine_file.with_name("model.onnx"))
-        hashes = "".join(f"# sha256 {sha256_of(path)} 1/{to}\n" for to, path in files.items())
-        config = hashes + config_text(summary, bindings, target.name, batch)
+        config = "".join(f"# sha256 {value} 1/{to}\n" for to, value in hashes.items())
+        config += config_text(summary, bindings, target.name, batch)
         repository.mkdir(parents=True, exist_ok=True)
         with FileLock(repository / ".autotune.lock"):
             _install(target, _stamp(config) + config, files)
