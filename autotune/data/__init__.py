@@ -2,7 +2,7 @@
 
 from autotune.data.flags import Shapes, format_profile, parse_profile
 from autotune.data.golden import write_golden
-from autotune.data.inputs import load_batches, load_samples
+from autotune.data.inputs import load_batches
 from autotune.data.outputs import load_outputs
 from autotune.data.profile import complete_profile, resize
 from autotune.data.sources import Data
@@ -16,7 +16,6 @@ __all__ = [
     "format_profile",
     "load_batches",
     "load_outputs",
-    "load_samples",
     "parse_profile",
     "random_samples",
     "resize",

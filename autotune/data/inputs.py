@@ -18,18 +18,12 @@ from autotune.policy import ShapeRange
 from autotune.tensors import Array, Shape, Tensors, TensorSpec, is_float, shapes_of
 
 
-def load_samples(
-    data: Data, inputs: Sequence[TensorSpec], profile: Mapping[str, ShapeRange]
-) -> list[Tensors]:
-    """Read `data` as samples of exactly the model's types. Raises InputError."""
-    return load_batches(data, inputs, profile)[0]
-
-
 def load_batches(
     data: Data, inputs: Sequence[TensorSpec], profile: Mapping[str, ShapeRange]
 ) -> tuple[list[Tensors], list[Fraction]]:
-    """The samples, and the share of each one's rows that were not repeated to fill it.
+    """Read `data` as samples of exactly the model's types. Raises InputError.
 
+    With them comes the share of each one's rows that were not repeated to fill it.
     `profile` holds only the ranges that the user chose. An input given once beside stacked
     others is the same array in each of their samples.
     """

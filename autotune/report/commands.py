@@ -19,16 +19,11 @@ class _Inexpressible(Exception):
     """Why the tool cannot be told to repeat a build."""
 
 
-def trtexec_command(summary: Summary) -> str | None:
+def command_or_obstacle(summary: Summary) -> tuple[str | None, str | None]:
     """The shell command that builds model.onnx with the same options, into rebuilt.engine.
 
-    None if this run made no TensorRT engine, or if the tool cannot express its options.
+    Or else why the tool cannot express them. Neither if this run made no TensorRT engine.
     """
-    return command_or_obstacle(summary)[0]
-
-
-def command_or_obstacle(summary: Summary) -> tuple[str | None, str | None]:
-    """The command, or else why a TensorRT engine has none."""
     if summary.backend != "tensorrt" or summary.command == "verify" or not summary.met:
         return None, None
     try:

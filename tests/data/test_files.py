@@ -10,8 +10,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from loading import load_samples
 
-from autotune.data import load_outputs, load_samples
+from autotune.data import load_outputs
 from autotune.errors import InputError
 from autotune.tensors import TensorSpec
 

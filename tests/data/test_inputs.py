@@ -5,8 +5,9 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+from loading import load_samples
 
-from autotune.data import limits, load_samples
+from autotune.data import limits
 from autotune.errors import InputError
 from autotune.policy import ShapeRange
 from autotune.tensors import TensorSpec

@@ -8,8 +8,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from loading import load_samples
 
-from autotune.data import load_outputs, load_samples, write_golden
+from autotune.data import load_outputs, write_golden
 from autotune.errors import BackendError, InputError
 from autotune.tensors import TensorSpec
 

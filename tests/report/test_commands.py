@@ -4,9 +4,10 @@ import shlex
 import onnxruntime
 import pytest
 import summaries
+from summaries import trtexec_command
 
 from autotune.policy import Options
-from autotune.report.commands import command_or_obstacle, onnxruntime_snippet, trtexec_command
+from autotune.report.commands import command_or_obstacle, onnxruntime_snippet
 from autotune.report.wording import shell_word
 
 START = ["trtexec", "--onnx=model.onnx", "--saveEngine=rebuilt.engine"]

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 import summaries
+from summaries import trtexec_command
 
-from autotune.report.commands import onnxruntime_snippet, trtexec_command
+from autotune.report.commands import onnxruntime_snippet
 from autotune.report.html import front_svg, render
 from autotune.summary import Data, Layer
 

@@ -1,6 +1,7 @@
 """Summaries of made-up runs, for the tests of the reports."""
 
 from autotune.policy import Options, ShapeRange
+from autotune.report.commands import command_or_obstacle
 from autotune.summary import Binding, Candidate, Data, Engine, Environment, Layer, Recipe, Summary
 
 LIMIT = 1e-3
@@ -183,3 +184,7 @@ def hostile():
         plugins=(HOSTILE,),
         warnings=(HOSTILE,),
     )
+
+
+def trtexec_command(summary):
+    return command_or_obstacle(summary)[0]
