@@ -16,9 +16,11 @@ A peer that raises an error leaves its message in PEER.failed instead.
 """
 
 import argparse
+import itertools
 import shutil
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import inputs
@@ -173,9 +175,10 @@ def main() -> None:
         for path in (folder / "model.onnx", folder / "samples.npz"):
             if not path.is_file():
                 parser.error(f"{path} is missing: run export.py first")
-    for folder in folders:
-        for peer in args.peers:
-            convert(peer, folder)
+    # Each in a process of its own, since ModelOpt patches ONNX Runtime's quantiser.
+    for peer, folder in itertools.product(args.peers, folders):
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(convert, peer, folder).result()
 
 
 if __name__ == "__main__":

@@ -24,13 +24,13 @@ import autotune
 from autotune.api.loading import read_results
 from autotune.backends.base import Built, Settings
 from autotune.budget import Budget
-from autotune.errors import BackendError
 from autotune.files import write_whole
 from autotune.graph.load import load_model
 from autotune.measure import tasks
 from autotune.measure.prepare import prepare
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy
+from autotune.workers.pool import Task
 
 PEERS = {"ModelOpt INT8": "modelopt_int8", "ORT INT8": "ort_int8"}
 SEARCHES = {"plain": (1, False), "quantize": (1, True), "quantize-half": (0.5, True)}
@@ -68,10 +68,10 @@ class Benchmark:
         self.problem = prepare(self.model, model, budget, data=data, reference=None, profile={})
 
     def run(self) -> None:
-        for name in ("fp16", *PEERS):
-            if name not in self.entries:
-                self._keep(name, self._stock(name))
-        errors = [error for name in PEERS if (error := self.entries[name].errors[0])]
+        if not self.entries:
+            self._build_stock()
+        peers = PEERS.keys() & self.entries
+        errors = [error for name in peers if (error := self.entries[name].errors[0])]
         if not (budget := self.given.max_err or min(errors, default=None)):
             raise SystemExit(f"{self.table()}\nNo peer works here, so give --max-err")
         for name, (share, quantize) in SEARCHES.items():
@@ -88,18 +88,20 @@ class Benchmark:
             rows.append([name, budget, each.ms, *errors, agreement, builds, each.note])
         return "".join(f"| {' | '.join(cell.replace('|', ';') for cell in r)} |\n" for r in rows)
 
-    def _stock(self, name: str) -> Entry:
-        options, stem = Options(profile=self.problem.profile, tf32=True), PEERS.get(name, name)
-        source = self.given.folder.absolute() / f"{stem}.onnx"
-        if name in PEERS and not source.exists():
-            return Entry(note=f"there is no {source.name}")
+    def _build_stock(self) -> None:
+        options = Options(profile=self.problem.profile, tf32=True)
         policy = Policy.uniform("fp16").model_copy(update={"options": options})
-        call = (stock.build_int8, source, options) if name in PEERS else (tasks.build, policy)
-        with self._session() as session:
-            try:
-                return self._judged(session, Entry(session.run(*call, self.work / stem)))
-            except BackendError as error:
-                return Entry(note=str(error))
+        work = {"fp16": Task(tasks.build, (policy, self.work / "fp16"))}
+        for name, stem in PEERS.items():
+            source = self.given.folder.absolute() / f"{stem}.onnx"
+            if source.exists():
+                work[name] = Task(stock.build_int8, (source, options, self.work / stem))
+        with self._session(self.given.jobs) as session:
+            session.pool.run(list(work.values()))
+            for name, task in work.items():
+                failed = task.error and Entry(note=str(task.error))
+                self.entries[name] = failed or self._judged(session, Entry(task.value))
+        self._write()
 
     def _search(self, name: str, budget: float, quantize: bool) -> Entry:
         try:
@@ -147,9 +149,9 @@ class Benchmark:
         self._write()
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _session(self, jobs: int | None = 1) -> Iterator[Session]:
         with Session(self.given.backend, Settings(cache=self.cache)) as session:
-            session.take(self.problem)
+            session.take(self.problem, jobs)
             yield session
 
     def _keep(self, name: str, entry: Entry) -> None:
@@ -169,7 +171,7 @@ def main() -> None:
     parser.add_argument("--max-err", type=float, help="in place of the better peer's rmse")
     parser.add_argument("--no-half", dest="half", action="store_false", help="skip the last search")
     parser.add_argument("--jobs", type=int)
-    parser.add_argument("--trials", type=int, default=12, help="for each search")
+    parser.add_argument("--trials", type=int, default=12, help="for each budget")
     parser.add_argument("--timeout", type=float, help="seconds for each search")
     logging.basicConfig(level=logging.INFO, format="%(relativeCreated)7d %(message)s")
     benchmark = Benchmark(parser.parse_args())

@@ -49,12 +49,20 @@ ROWS = (
 OLD_TENSORRT_ROWS = ("resnet50-tensorrt8", "minilm-tensorrt8")
 """They need a Python that has TensorRT 8, and run only when they are named."""
 CELLS = ("0.12", "half", "quarter", "1e-3")
+HALVES = {
+    "dinov2-tensorrt": 2.84,
+    "minilm-tensorrt": 0.0359,
+    "whisper-tensorrt": 2.2,
+    "t5-tensorrt": 0.42,
+    "minilm-onnxruntime": 0.0194,
+    "resnet18-onnxruntime": 0.0214,
+}
+"""Half of fp16's error, fixed so that tables compare. T5 overflows, and has four times TF32's."""
 STOCK_LIST = TypeAdapter(list[stock.Stock])
 
 
-def budgets(builds: list[stock.Stock]) -> dict[str, float]:
-    fp16, tf32 = (min(b.error for b in builds if b.name == name) for name in ("fp16", "fp32+tf32"))
-    half = fp16 / 2 if math.isfinite(fp16) else tf32 * 4
+def budgets(row: str, builds: list[stock.Stock]) -> dict[str, float]:
+    half = HALVES.get(row) or min(b.error for b in builds if b.name == "fp16") / 2
     return dict(zip(CELLS, (0.12, half, half / 2, 1e-3), strict=True))
 
 
@@ -121,7 +129,7 @@ class Row:
             _write(self._result(cell), {**found, "ms": ms.get(cell), "stock": rivals})
 
     def _tune_cell(self, problem: Problem, seen: range, cell: str) -> dict[str, Any]:
-        budget = budgets(self._stock())[cell]
+        budget = budgets(self.name, self._stock())[cell]
         logging.info("Cell %s, budget %.3g", cell, budget)
         try:
             result = autotune.tune(

@@ -74,13 +74,13 @@ def passages(count: int) -> list[str]:
     return _draw(sorted(text for text in entries if len(text) >= 30 and text.isprintable()), count)
 
 
-def photo_tiles(count: int, size: int) -> np.ndarray:
+def photo_tiles(count: int, size: int, rows: int = TILE_ROWS) -> np.ndarray:
     """Square crops of photographs, no two sharing a pixel, as uint8 [count, 3, size, size]."""
     tiles = []
     for path in _installed(BACKGROUNDS, WALLPAPERS):
         with Image.open(path) as photo:
-            columns = round(TILE_ROWS * photo.width / photo.height)
-            sheet = ImageOps.fit(photo.convert("RGB"), (columns * size, TILE_ROWS * size))
+            columns = round(rows * photo.width / photo.height)
+            sheet = ImageOps.fit(photo.convert("RGB"), (columns * size, rows * size))
         for top in range(0, sheet.height, size):
             for left in range(0, sheet.width, size):
                 tile = sheet.crop((left, top, left + size, top + size))

@@ -123,7 +123,8 @@ def build_int8(context: Context, source: Path, options: Options, folder: Path) -
     config.set_flag(trt.BuilderFlag.INT8)
     config.set_flag(trt.BuilderFlag.FP16)
     trt_build.set_shapes(trt, builder, network, config, options, samples)
-    with context.gpu(alone=True), trt_flavour.timing_cache(trt, config, backend.settings.cache):
+    turn = context.gpu(alone=context.jobs == 1)
+    with turn, trt_flavour.timing_cache(trt, config, backend.settings.cache):
         serialised = builder.build_serialized_network(network, config)
     if serialised is None:
         raise backend.log.failure("build the engine")
