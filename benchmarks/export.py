@@ -16,10 +16,11 @@ weights come from huggingface.co.
     vit       google/vit-base-patch16-224    dynamo       2        1 x 3 x 224 x 224
     detr      facebook/detr-resnet-50        TorchScript  2        1 x 3 x 320 x 320
 
-OUT/NAME gets model.onnx, samples.npz to tune on, and fresh.npz and blind.npz to test on. Read these
-with inputs.batches. The photographs run out after one blind batch for resnet18, and none for vit
-and detr. Only the batch axis is dynamic, except in minilm, which is copied unmodified. Each model
-is checked against PyTorch with ONNX Runtime.
+OUT/NAME gets model.onnx, samples.npz to tune on, fresh.npz and blind.npz to test on, and
+expected.npz, the outputs for all three. Read these with inputs.batches. The photographs run out
+after one blind batch for resnet18, and none for vit and detr. Only the batch axis is dynamic,
+except in minilm, which is copied unmodified. Each model is checked against PyTorch with ONNX
+Runtime.
 """
 
 import argparse
@@ -256,6 +257,16 @@ def error_against_torch(network: Positional, batch: Arrays, path: Path) -> float
     return float(np.max(errors))
 
 
+def write_expected(folder: Path) -> None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    paths = filter(Path.exists, (folder / file for file in inputs.FILES))
+    results = [session.run(None, batch) for path in paths for batch in inputs.batches(path)]
+    stacks = zip(session.get_outputs(), zip(*results, strict=True), strict=True)
+    np.savez(folder / inputs.EXPECTED, **{output.name: stack for output, stack in stacks})
+
+
 def export(recipe: Recipe, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_inputs(recipe, folder)
@@ -267,6 +278,7 @@ def export(recipe: Recipe, folder: Path) -> None:
     error = error_against_torch(network, inputs.batches(folder / "fresh.npz")[0], path)
     if not error <= TOLERANCE:
         raise SystemExit(f"{path} differs from PyTorch by {error:.1e} (limit {TOLERANCE:.0e})")
+    write_expected(folder)
     nodes = len(onnx.load(path).graph.node)
     print(f"{path}: {nodes} nodes, {error:.1e} from PyTorch", flush=True)
 

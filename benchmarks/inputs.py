@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 FILES = ("samples.npz", "fresh.npz", "blind.npz")
+EXPECTED = "expected.npz"
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(3, 1, 1)
 IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32).reshape(3, 1, 1)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import stock
-from inputs import FILES, batches
+from inputs import EXPECTED, FILES, batches
 from pydantic import TypeAdapter
 
 import autotune
@@ -65,7 +65,8 @@ class Benchmark:
         data = [*own, *(batch for each in others for batch in each)]
         self.own, self.unseen = range(len(own)), range(len(own), len(data))
         model, budget = load_model(self.model), Budget.parse(1, "rmse")
-        self.problem = prepare(self.model, model, budget, data=data, reference=None, profile={})
+        expected = batches(given.folder / EXPECTED)
+        self.problem = prepare(self.model, model, budget, data=data, reference=expected, profile={})
 
     def run(self) -> None:
         if not self.entries:

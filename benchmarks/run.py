@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import stock
-from inputs import FILES, batches
+from inputs import EXPECTED, FILES, batches
 from pydantic import TypeAdapter
 
 import autotune
@@ -164,7 +164,8 @@ class Row:
     def _session(self, data: list[Tensors], jobs: int | None) -> Iterator[tuple[Session, Problem]]:
         with Session(self.backend, Settings(cache=self.work / "kernels.cache")) as session:
             model, budget = load_model(self.model), Budget.parse(1, self.metric)
-            problem = prepare(self.model, model, budget, data=data, reference=None, profile={})
+            expected = batches(self.folder / EXPECTED)[: len(data)]
+            problem = prepare(self.model, model, budget, data=data, reference=expected, profile={})
             session.take(problem, jobs)
             yield session, problem
 
