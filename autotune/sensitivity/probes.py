@@ -187,6 +187,7 @@ class _Prober:
             count = int(min(_SHARE_FOR_ROWS * affordable, batch))
             by_largest = any(check.metric.by_largest for check in self.problem.checks)
             hardest = min(max(count, 1), batch - count) if by_largest else 0
+            count = count if by_largest else min(max(count, 2), batch)  # an ordinary row as well
             self.rows = draw_rows(self._row_errors, count, hardest)
             work *= len(self.rows) / batch
         work += _WORK_PER_NODE * len(self.layers.by_name)

@@ -1,8 +1,9 @@
 """Choosing the few rows of a batch on which layers are probed.
 
 In a transformer a few rows can hold most of the error, and owe it to other layers than the rest
-do. So rows are drawn in proportion to their error, and weighted to stand for all. The largest
-error may be in a row that adds little to the total, so such rows can be asked for as well.
+do. So rows are drawn by defensive importance sampling, half in proportion to their error and half
+evenly, and weighted to stand for all. The largest error may be in a row that adds little to the
+total, so such rows can be asked for as well.
 """
 
 from __future__ import annotations
@@ -45,9 +46,11 @@ def draw_rows(errors: dict[int, RowErrors | None], count: int, hardest: int) -> 
     rest = odds - shares
     if (count or not len(hard)) and rest.any():
         count = max(count, 1)
-        order = np.argsort(rest, kind="stable")
-        steps = (np.arange(count) + 0.5) / count * rest.sum()
-        np.add.at(shares, order[np.searchsorted(rest[order].cumsum(), steps)], rest.sum() / count)
+        chances = (rest / rest.sum() + (rest > 0) / np.count_nonzero(rest)) / 2
+        order, steps = np.argsort(rest, kind="stable"), (np.arange(count) + 0.5) / count
+        drawn = order[np.searchsorted(chances[order].cumsum(), steps)]
+        stood_for = rest[drawn] / chances[drawn]
+        np.add.at(shares, drawn, stood_for / stood_for.sum() * rest.sum())
     picks = np.flatnonzero(shares)
     weights = shares[picks] / shares.sum() * len(picks) / (odds[picks] * len(odds))
     samples, batch = list(errors), known[0].squares.shape[1]

@@ -20,6 +20,13 @@ def test_the_weighted_rows_have_the_mean_error_of_all(count, hardest):
     assert np.mean(chosen) == pytest.approx(errors.mean())
 
 
+def test_an_ordinary_row_is_drawn_beside_one_that_holds_most_of_the_error():
+    squares = np.ones((1, 32))
+    squares[0, 7] = 200
+    drawn = {row.index for row in draw_rows({0: RowErrors(squares, np.sqrt(squares))}, 2, 0)}
+    assert len(drawn) == 2 and 7 in drawn
+
+
 def test_only_rows_whose_largest_error_stands_out_are_added():
     squares, largest = np.ones((1, 16)), np.ones((1, 16))
     largest[0, [2, 5, 13]] = 1.5, 4, 9
