@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
@@ -36,6 +37,7 @@ _TIMING_ROUNDS = 5
 _ROUND_SECONDS = 0.06
 _QUIET_SPREAD = 0.025
 _TIMING_ATTEMPTS = 5
+_UNDISTURBED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,6 @@ def build(context: Context, policy: Policy, folder: Path) -> Built:
 def measure(context: Context, policy: Policy, folder: Path) -> Measured:
     """One trial: a real build, its error on the search's samples, and its latency.
 
-    Where the runs stay uneven, the faster half is the one that other workers did not disturb.
     Where builds hold the GPU, each turn may wait for one, so the trial takes a single turn.
     """
     problem, one_turn = context.problem, context.backend.capabilities().builds_use_gpu
@@ -108,8 +109,7 @@ def measure(context: Context, policy: Policy, folder: Path) -> Measured:
             if context.backend.gpu_id() is not None:
                 examination.repeat(runner, problem.searched, _SEARCH_RUNS, _SEARCH_REPEAT_SECONDS)
         with nullcontext() if one_turn else context.gpu(alone=True):
-            times = sorted(_quiet_times(runner, problem.samples[0]))
-            timing = Timing.of(times if _is_quiet(times) else times[: len(times) // 2])
+            timing = undisturbed(runner, problem.samples[0])
             kernels = [by_layer(each, built) for each in runner.kernels(problem.samples[0])]
     found = Measurement(policy=policy, unrecognised=unrecognised(built.patterns, kernels))
     return Measured(found.with_findings(examination.findings()).with_timing(timing), built, kernels)
@@ -199,7 +199,21 @@ def _count(tally: Path) -> None:
         stream.write(b".")
 
 
+def undisturbed(runner: Runner, sample: Tensors) -> Timing | None:
+    """Other workers can only add time, so where every attempt is uneven the fastest runs count."""
+    attempts = _attempts(runner, sample, _ROUND_SECONDS)
+    if _is_quiet(attempts[-1]):
+        return Timing.of(attempts[-1])
+    times = sorted(time for each in attempts for time in each)
+    return Timing.of(times[: math.ceil(len(times) * _UNDISTURBED_SHARE)])
+
+
 def _quiet_times(runner: Runner, sample: Tensors, seconds: float = _ROUND_SECONDS) -> list[float]:
+    attempts = _attempts(runner, sample, seconds)
+    return min(attempts, key=lambda times: statistics.median(times or [0]))
+
+
+def _attempts(runner: Runner, sample: Tensors, seconds: float) -> list[list[float]]:
     """Another worker that loads an engine takes slices of the GPU, so uneven runs are timed again.
 
     An engine that is slow enough to overrun its `seconds` is hardly affected, and is timed once.
@@ -209,7 +223,7 @@ def _quiet_times(runner: Runner, sample: Tensors, seconds: float = _ROUND_SECOND
         attempts.append(times := runner.time(sample, seconds))
         if _is_quiet(times) or sum(times) > 5e3 * seconds:
             break
-    return min(attempts, key=lambda times: statistics.median(times or [0]))
+    return attempts
 
 
 def _is_quiet(times: Sequence[float]) -> bool:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune.measure.tasks import Built, time_in_turn
+from autotune.measure.tasks import Built, time_in_turn, undisturbed
 
 QUIET, DISTURBED = [3.0] * 8, [3.0, 3.0, 3.4, 3.4, 3.4, 3.8, 3.8, 3.8]
 
@@ -31,3 +31,8 @@ def test_disturbed_rounds_are_left_out_even_if_they_are_the_most():
 def test_an_engine_that_is_never_steady_shows_its_spread():
     timing = timed([], afterwards=DISTURBED)
     assert (timing.median, timing.spread) == pytest.approx((3.4, 0.5), abs=0.01)
+
+
+def test_a_trial_that_is_disturbed_throughout_gets_the_time_of_its_fastest_runs():
+    runner = SimpleNamespace(time=lambda *_: [3.0, 3.4, 3.4, 3.5, 3.6, 3.8, 3.8, 3.9])
+    assert undisturbed(runner, {}).median == 3.0
