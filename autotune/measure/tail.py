@@ -15,6 +15,7 @@ REACH = 5
 """By default the tail is followed to this many times the number of items, and no further."""
 
 _USUAL_INDEX = 0.2  # a prior, worth one observed gap
+_LARGEST_INDEX = 0.75  # errors that seem to spread wider level off, as none outgrows the outputs
 _LARGEST_LOG = 300
 
 
@@ -41,7 +42,7 @@ def quantile(tail: Sequence[float], items: int, index: float, risk: float) -> fl
     which allows for an `index` that rests on so few errors. Where the largest error alone
     implies more, that counts.
     """
-    count = len(tail)
+    count, index = len(tail), min(index, _LARGEST_INDEX)
     log_shares = -np.cumsum(1 / np.arange(max(items, count), 0, -1))[::-1][:count]
     start = np.mean(np.log(tail) + index * (log_shares - log_shares[-1]))
     rise = index * count * math.expm1((log_shares[-1] - math.log(risk)) / count)

@@ -35,9 +35,9 @@ class Acceptance:
         ]
         self._loads = {each: self._load(each.trial) for each in candidates}
 
-        # The search learns only roughly how far a finalist missed, which the bound pays for.
+        # The bound pays for learning roughly how far a finalist missed. Part of that is bad luck.
         ceilings = (
-            load.max() / 2 ** (steps / 2) or 1e-3
+            load.max() / 2 ** (max(steps - 1, 0.5) / 2) or 1e-3
             for each, load in self._loads.items()
             if (found := history.rejected.get(each.trial.key))
             and (steps := steps_over(found, self._checks, self.aim))

@@ -70,6 +70,11 @@ def test_one_outlier_counts_though_the_rest_lie_far_below_it():
     assert quantile([0.9, *pareto(0.1, 0.05, 11)], ITEMS, 0.1, 0.002) > 0.9
 
 
+def test_errors_that_spread_over_decades_still_leave_a_usable_aim():
+    tail = largest(pareto(1, 3.0))
+    assert 1 < quantile(tail, ITEMS, tail_index([tail]), 0.002) < 10
+
+
 def test_no_risk_accepts_what_misses_the_budget():
     assert accepted([trial(1.01)], risk=0.5) == [False]
 
@@ -92,6 +97,12 @@ def test_a_miss_on_held_out_items_counts_against_the_untried_too():
     assert accepted([tried, untried, safe]) == [True, True, True]
     missed = Rejected(tried.trial.model_copy(update={"errors": {"y": 1.9}}))
     assert accepted([tried, untried, safe], missed) == [False, False, True]
+
+
+def test_a_narrow_miss_on_held_out_items_lowers_the_aim_only_a_little():
+    tried, alike, safer = trial(0.5), trial(0.45), trial(0.4)
+    missed = Rejected(tried.trial.model_copy(update={"errors": {"y": 1.05}}))
+    assert accepted([tried, alike, safer], missed) == [False, False, True]
 
 
 def test_a_rate_leaves_two_standard_errors():
