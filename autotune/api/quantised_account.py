@@ -10,7 +10,7 @@ import numpy as np
 from autotune.formats import FORMATS, quantised
 from autotune.search.loop import Outcome
 from autotune.search.space import Stock
-from autotune.summary import Layer
+from autotune.summary import Layer, Stop
 
 _MUCH_ROOM = 0.1  # of the budget, that fp16 uses
 _NO_GAIN = "not quantised; the search found no faster policy that passes"
@@ -38,6 +38,8 @@ def why_unquantised(outcome: Outcome) -> Iterator[str]:
         fastest = min((each for each in tried if each.good), key=lambda c: c.score, default=None)
         if choice is None:
             why = "no product was calibrated that has a fast kernel in it"
+        elif not tried and outcome.stop is not Stop.CONVERGED:
+            why = "the search was stopped before it tried any"
         elif not tried:
             why = "none was expected to be both faster and within the budget"
         elif fastest is None:

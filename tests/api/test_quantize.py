@@ -201,6 +201,12 @@ def test_where_it_does_not_pay_few_builds_are_spent_and_the_reason_is_given(
         assert any(w.startswith(f"no layer is in {name}") and why in w for w in result.warnings)
 
 
+def test_a_search_that_is_cut_short_does_not_blame_the_format(tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "open_backend", Timed(tmp_path / "diary"))
+    result = autotune.tune(MODEL, 0.2, data=DATA, metric="rmse", quantize=True, trials=1)
+    assert "no layer is in int8: the search was stopped before it tried any" in result.warnings
+
+
 def test_a_runtime_without_them_is_refused(tmp_path, monkeypatch):
     rig = Refuser(tmp_path / "diary", can={"formats": ("fp16", "fp32")})
     monkeypatch.setattr(backends, "open_backend", rig)
