@@ -93,16 +93,18 @@ class Options(_Section):
     """By the first layer of a region, the power of two by which its tensors are scaled."""
     merge_products: bool | None = None
     """Write the MatMuls that read one tensor, in one precision, as one MatMul and a Split."""
+    move_key_scales: bool | None = None
+    """Where attention scales its transposed keys, scale its queries instead."""
 
     @property
     def rewrites(self) -> bool:
         """Whether they change the graph."""
-        return bool(self.rescale or self.merge_products)
+        return bool(self.rescale or self.merge_products or self.move_key_scales)
 
     @model_serializer(mode="wrap")
     def _without_unused_rewrites(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Older releases refuse an option that they do not know, in result.json too."""
-        newer = ("rescale", "merge_products")
+        newer = ("rescale", "merge_products", "move_key_scales")
         return {name: value for name, value in dump(self).items() if value or name not in newer}
 
 

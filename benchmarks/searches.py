@@ -40,8 +40,7 @@ from autotune.search.space import Point, Space
 ABLATIONS: dict[str, AbstractContextManager[Any]] = {
     "no local search": patch.object(acquisition, "NEIGHBOURS", 0),
     "one knapsack draw": patch.object(acquisition, "KNAPSACK_DRAWS", 1),
-    "no stop on regret": patch.object(acquisition, "LEAST_REGRET", 0),
-    "stop at a regret of 5%": patch.object(acquisition, "LEAST_REGRET", 0.05),
+    "no impatience": patch.object(acquisition, "IMPATIENCE", 1),
 }
 TPE = "plain TPE"
 

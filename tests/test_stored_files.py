@@ -102,7 +102,7 @@ def test_the_policy_builds():
     )
     assert result["budget"] == {"y": 3e-4}
     assert result["errors"] == pytest.approx(RESULT["errors"], abs=2e-6)
-    assert not {"rescale", "merge_products"} & result["options"].keys()
+    assert not {"rescale", "merge_products", "move_key_scales"} & result["options"].keys()
     assert onnx.load("new/model.onnx").graph == onnx.load("results/model.onnx").graph
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -160,7 +160,9 @@ def tune(
             closing(Study(storage, study, identity, problem.checks, limits)) as kept,
         ):
             session.warn(*kept.notes)
-            setting = make_setting(session, problem, kept, constraints, margin, start, risk)
+            first = None if start or kept.trials() else _first_policy(session, problem, constraints)
+            with session.head_start(first, build_timeout) if first else nullcontext():
+                setting = make_setting(session, problem, kept, constraints, margin, start, risk)
             inherited = _under_other_constraints(setting, kept.trials())
             most = trials + len(inherited)
             outcome = Search(
@@ -224,6 +226,14 @@ def make_setting(
     can = session.description.capabilities
     space = Space(problem.layers, groups, constraints, can, base, found)
     return Setting(problem, space, found, margin, saved, risk)
+
+
+def _first_policy(session: Session, problem: Problem, constraints: Constraints) -> Policy:
+    """A new search's, which owes nothing to the probes."""
+    layers, can = problem.layers, session.description.capabilities
+    groups, base = first_groups(layers, constraints), Options(profile=problem.profile)
+    space = Space(layers, groups, constraints, can, base)
+    return space.policy(space.uniform("fp16", "fp16", space.usual_options))
 
 
 def _calibrated(

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autotune.formats import FORMATS
+from autotune.graph.groups import scaled_keys, siblings
+from autotune.graph.layers import Layers
 from autotune.policy import Options, Policy, Precision, named_precisions
 from autotune.summary import Environment
 
@@ -60,6 +62,15 @@ class Capabilities:
     def is_weak(self, options: Options) -> bool:
         """Whether a build with `options` is weakly typed."""
         return self.weakly_typed or bool(options.weakly_typed and "weakly_typed" in self.fallback)
+
+    def alternatives_for(self, layers: Layers) -> list[Mapping[str, Any]]:
+        """Those that would change something in this model."""
+        idle = {
+            "layout": not any(each.node.op_type.startswith("Conv") for each in layers.active),
+            "merge_products": not siblings(layers),
+            "move_key_scales": not scaled_keys(layers),
+        }
+        return [each for each in self.alternatives if not any(map(idle.get, each))]
 
     def formats_under(self, options: Options) -> tuple[Precision, ...]:
         weak = self.is_weak(options)

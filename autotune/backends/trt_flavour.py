@@ -68,7 +68,7 @@ def capabilities(trt: Any, config: Any, gpu: tuple[int, ...]) -> Capabilities:
     }
     alternatives: list[dict[str, Any]] = [{"optimization_level": 5}] * has["optimization_level"]
     alternatives += [{"build_route": "-match_ragged_mha=off"}] * ("match_ragged_mha" in routes)
-    alternatives += [{"merge_products": True}]
+    alternatives += [{"merge_products": True}, {"move_key_scales": True}]
     offered: tuple[Precision, ...] = ("fp16", "bf16", "fp32", "fp16_acc32")
     if gpu >= AMPERE:
         offered += ("compensated", "compensated_fp16")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 
 from autotune.formats import FLOATS
 from autotune.graph.layers import SHAPE_READERS, Layer, Layers, Role
@@ -15,6 +16,39 @@ OUTSIDE = ""
 _MOST_LAYERS = 16
 _MOST_SOURCES = 8
 _SMALL_MODEL = 24
+
+
+class Kind(Enum):
+    WEIGHTED = "a product with a weight"
+    ATTENTION = "a product of two activations"
+    POINTWISE = "anything else"
+
+
+@dataclass(frozen=True)
+class Group:
+    layers: tuple[Layer, ...]
+    kind: Kind
+
+    @classmethod
+    def of(cls, layers: Layers, names: Sequence[str]) -> Group:
+        members = tuple(layers.by_name[name] for name in names)
+        if not members[0].is_product:
+            return cls(members, Kind.POINTWISE)
+        return cls(members, Kind.WEIGHTED if has_weights(layers, members[0]) else Kind.ATTENTION)
+
+    @property
+    def name(self) -> str:
+        return self.layers[0].node.name
+
+    @property
+    def operator(self) -> str:
+        return self.layers[0].node.op_type
+
+    @property
+    def role(self) -> str:
+        """Groups of one role get the same kind of kernel, and so share a runtime's faults."""
+        attends = self.kind is Kind.ATTENTION and any(la.is_product for la in self.layers[1:])
+        return "attention" if attends else self.operator
 
 
 @dataclass(frozen=True)
@@ -89,6 +123,25 @@ def siblings(layers: Layers, formats: Mapping[str, str] | None = None) -> list[l
             if weight and len(weight.shape) == 2:
                 found[node.input[0], (formats or {}).get(node.name)].append(node.name)
     return [names for names in found.values() if len(names) > 1]
+
+
+def scaled_keys(layers: Layers) -> dict[str, int]:
+    """The main graph's MatMuls of two activations, the second multiplied by one number for that
+    MatMul alone. With each, which input of the Mul is not the number."""
+    model, found = layers.model, {}
+    makers = {name: node for node in model.proto.graph.node for name in node.output}
+    readers = Counter(name for node in model.nodes() for name in node.input)
+    for node in model.proto.graph.node:
+        layer = layers.by_name[node.name]
+        if node.op_type != "MatMul" or not layer.is_product or has_weights(layers, layer):
+            continue
+        mul, alone = makers.get(name := node.input[1]), readers[name] == 1
+        if mul is None or mul.op_type != "Mul" or not alone or name in layers.boundary:
+            continue
+        single = [model.shapes.get(operand) in ((), (1,)) for operand in mul.input]
+        if single.count(True) == 1:
+            found[node.name] = single.index(False)
+    return found
 
 
 def has_weights(layers: Layers, layer: Layer) -> bool:

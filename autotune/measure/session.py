@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,14 @@ from autotune.measure.context import Context
 from autotune.measure.meter import Meter
 from autotune.measure.problem import Problem
 from autotune.measure.reference import check_draws
-from autotune.policy import Policy
+from autotune.policy import Policy, policy_key
 from autotune.workers import wire
 from autotune.workers.pool import Pool, Task
 from autotune.workers.scratch import Scratch, scratch_failure
 
 log = logging.getLogger(__name__)
+
+FIRST_BUILD_SECONDS = 2 * 3600.0
 
 _REPEAT_SECONDS = 60.0
 _SHORTEST_REPEAT_SECONDS = 2.0
@@ -61,6 +64,7 @@ class Session:
         self.interrupted = self._acknowledged = False
         self.warnings: list[str] = []
         self._watch: Callable[[], None] | None = None
+        self._early: Task | None = None
         self.scratch = Scratch()
         self.pool = Pool(self.scratch.path, Context, self._on_poll)
         self.settings = replace(
@@ -136,6 +140,31 @@ class Session:
         task = Task(function, arguments, limit)
         self.pool.run([task])
         return task.result()
+
+    def folder(self, key: str) -> Path:
+        """For the files of the policy with that key."""
+        return self.scratch.path / key
+
+    def start_trial(self, policy: Policy, limit: float | None) -> Task:
+        """It takes over a head start on the same policy, and ends one on any other."""
+        arguments, early = (policy, self.folder(policy_key(policy))), self._early
+        self._early = None
+        if early is not None and early.arguments == arguments:
+            return early
+        if early is not None:
+            self.pool.cancel(early)
+        limit = limit or FIRST_BUILD_SECONDS
+        return self.pool.submit(Task(tasks.measure, arguments, limit, builds=True))
+
+    @contextmanager
+    def head_start(self, policy: Policy, limit: float | None) -> Iterator[None]:
+        """Meanwhile one more worker, if there is memory for it, starts on that trial."""
+        size, weights = self.pool.size, self._problem.layers.model.nbytes
+        if self.measures and _workers_that_fit(self.description, weights) > size:
+            self.pool.resize(size + 1)
+            self._early = self.start_trial(policy, limit)
+        yield
+        self.pool.resize(size)
 
     def confirm(
         self, policy: Policy, built: Built, limit: float, runs: int = tasks.CONFIRM_RUNS
@@ -234,14 +263,20 @@ def jobs_that_fit(found: tasks.Description, weight_bytes: int) -> int:
     """Builds that time kernels could disturb one another's choice of them, so they get one."""
     if found.gpu_id is None or found.capabilities.builds_use_gpu:
         return 1
+    return max(1, min(_MOST_JOBS, cores() // 2, _workers_that_fit(found, weight_bytes)))
+
+
+def _workers_that_fit(found: tasks.Description, weight_bytes: int) -> int:
     on_host = found.resident_bytes + _WEIGHT_COPIES * weight_bytes
     on_gpu = 2**30 + 3 * weight_bytes
     free = psutil.virtual_memory().available
-    if machine.shares_memory():
+    if found.gpu_id is None:
+        fit = free // on_host
+    elif machine.shares_memory():
         fit = free // (on_host + on_gpu)
     else:
         fit = min(free // on_host, (machine.free_gpu_bytes(found.gpu_id) or 0) // on_gpu)
-    return int(max(1, min(_MOST_JOBS, cores() // 2, fit * 3 // 4)))
+    return int(fit * 3 // 4)
 
 
 def _check_int32(problem: Problem) -> None:

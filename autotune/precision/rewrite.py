@@ -53,6 +53,10 @@ def rewrite(layers: Layers, policy: Policy, *, weakly_typed: bool = False) -> Re
         layers = smoothed(layers, (policy.calibration or Calibration()).smoothing)
         policy = with_rescaled_ranges(layers, policy)
     layers = rescaled(layers, policy.options.rescale)
+    if policy.options.move_key_scales:
+        from autotune.graph.passes.key_scale import move_key_scales
+
+        layers = Layers(move_key_scales(layers, policy.barriers))
     if policy.options.merge_products:
         layers, policy = _merged(layers, policy)
     if forms:

@@ -198,6 +198,8 @@ def _rewrites(options: Options) -> list[str]:
         )
     if options.merge_products:
         found.append("MatMuls that read one tensor, in one precision, are merged.")
+    if options.move_key_scales:
+        found.append("Attention scales its queries in place of its keys.")
     return found
 
 

@@ -18,15 +18,15 @@ from autotune.search.assessment import Assessment
 from autotune.search.models import knapsack
 from autotune.search.models.latency import LatencyModel
 from autotune.search.models.prior import Tf32
+from autotune.search.seeds import MOVED_SCALES
 from autotune.search.space import Point, as_array, narrowed
 from autotune.tensors import Array
 
 TIMING_NOISE = 0.01
 KNAPSACK_DRAWS = 3
 NEIGHBOURS = 24
-LEAST_IMPROVEMENT = 0.003
-LEAST_REGRET = 0.02
-"""The search stops when it expects the best of all its candidates to save less than this."""
+LEAST_IMPROVEMENT, IMPATIENCE = 0.007, 1.25
+"""What a build must be expected to save, and the factor on that for each that saved nothing."""
 
 _DRAWS = 96
 _ENUMERABLE = 2500  # points
@@ -39,7 +39,9 @@ class Acquisition:
 
     def __init__(self, now: Assessment, pending: Sequence[Point], rng: np.random.Generator) -> None:
         self._now, self._space, self._rng = now, now.setting.space, rng
-        self._best, self._pending = now.best.point if now.best else None, pending
+        leaders = filter(None, dict.fromkeys([now.best, now.boldest]))
+        self._centres = [self._space.as_built(each.point, each.trial) for each in leaders]
+        self._best, self._pending = self._centres[0] if now.best else None, pending
         self._variants, self._usable = self._options_to_try(), quantisation.usable(now, pending)
         timed = [(each.point, each.trial) for each in now.trials if each.trial.failure is None]
         variants = [*self._variants, *(point.options for point in pending)]
@@ -60,11 +62,9 @@ class Acquisition:
 
         timed = self._space.traits.timed
         saved = 1 - (TIMING_NOISE if timed else 0) - times / to_beat
-        gains = np.maximum(saved, 0) * accepted
-        if timed and self._best and gains.max(axis=0).mean() < LEAST_REGRET:
-            return
-        improvement = gains.mean(axis=1)
-        least = LEAST_IMPROVEMENT if timed else _LEAST_IMPROVEMENT_IN_SIMULATION
+        improvement = (np.maximum(saved, 0) * accepted).mean(axis=1)
+        least = LEAST_IMPROVEMENT * IMPATIENCE**self._now.fruitless
+        least = least if timed else _LEAST_IMPROVEMENT_IN_SIMULATION
         least = least if self._best else _LEAST_CHANCE / 2  # each then saves about half
         rows = [(row, options) for each, options in candidates for row in each]
         for index in np.argsort(-improvement, kind="stable"):
@@ -84,20 +84,21 @@ class Acquisition:
         return Point(tuple(choices.tolist()), options, self._now.repairs.barriers)
 
     def _times(self, choices: Array, options: Options) -> Array:
-        return self._latency.predict(choices, options, self._time_draws[1:])
+        return self._latency.predict(choices, options, self._time_draws)[:, 1:]
 
     def _accepted(self, choices: Array, options: Options) -> Array:
         excess = self._now.errors.excess(choices, options.tf32, self._error_draws, self._rng)
         return excess[:, 1:] <= 0
 
     def _options_to_try(self) -> list[Options]:
-        """The best candidate's options first, and then with TF32 switched."""
+        """The best candidate's options first, and then with TF32 switched or scales moved."""
         space, tf32_matters = self._space, self._now.tf32 is Tf32.AS_ASKED
         centre = self._best.options if self._best else space.usual_options
         if not tf32_matters:
             centre = centre.model_copy(update={"tf32": True})
-        flipped = centre.model_copy(update={"tf32": not centre.tf32})
-        return [centre, flipped] if tf32_matters else [centre]
+        changes = [{"tf32": not centre.tf32}] * tf32_matters
+        changes += [MOVED_SCALES] * (MOVED_SCALES in space.alternatives)
+        return [centre, *(o for c in changes if (o := centre.model_copy(update=c)) != centre)]
 
     def _allowed(self, options: Options) -> Array:
         if self._now.tf32.applies(options.tf32):
@@ -115,14 +116,13 @@ class Acquisition:
             knapsack.solve(costs, *self._latency.terms(options, draw), errors, allowed)
             for draw in self._time_draws[: KNAPSACK_DRAWS if explores else 1]
         ]
-        if self._best is not None:
-            found.append(self._neighbours(as_array([self._best])[0], options, errors, allowed))
+        for centre in self._centres:
+            found.append(self._neighbours(np.array(centre.choices), options, errors, allowed))
         rows = np.vstack(found)
         return np.asarray(rows[allowed[np.arange(len(allowed)), rows].all(axis=1)])
 
     def _neighbours(self, best: Array, options: Options, errors: Array, allowed: Array) -> Array:
-        """Local search: the best's most promising savings, alone, together, and traded for a
-        raise elsewhere."""
+        """Local search: the most promising savings and raises, alone, together, and traded."""
         times = self._latency.terms(options, self._time_draws[0])[0]
         groups = np.arange(len(best))
         saved = times[groups, best][:, None] - times
@@ -138,7 +138,8 @@ class Acquisition:
 
         savings = top(saved / (np.maximum(added, 0) + 0.01), saved > 0)
         raises = top(-added / (np.abs(saved) + 1e-9), added < 0)
-        plans = [[], *([move] for move in savings), *(savings[:n] for n in range(2, len(savings)))]
+        plans = [[move] for move in savings]
+        plans += [moves[:n] for moves in (savings, raises) for n in range(len(moves) + 1)]
         if savings and raises:
             plans += [a_few(savings) + a_few(raises) for _ in range(3 * NEIGHBOURS)]
         rows = np.tile(best, (len(plans), 1))

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from autotune.search import faults
 from autotune.search.acceptance import Acceptance
 from autotune.search.failures import Failures, isolate
 from autotune.search.faults import Fault
-from autotune.search.history import History, Origin, Proposal, Trial
+from autotune.search.history import History, Origin, Proposal, Rejected, Trial
 from autotune.search.models.error import ErrorModel
 from autotune.search.models.prior import Tf32
 from autotune.search.repair import Cure, Untested, repair
@@ -98,6 +99,14 @@ class Assessment:
     def boldest(self) -> Observed | None:
         """The fastest that is within the budget, with no regard to other inputs."""
         return min(self.within_budget, key=lambda each: each.score, default=None)
+
+    @cached_property
+    def fruitless(self) -> int:
+        """How many builds were sampled since the best one, or since a finalist was rejected."""
+        since = takewhile(lambda e: not isinstance(e, Rejected), reversed(self.history.entries))
+        best = self.best.trial.number if self.best else math.inf
+        new = (e for e in since if isinstance(e, Trial) and not e.reused and e.number > best)
+        return sum(each.origin is Origin.SAMPLED for each in new)
 
     @property
     def saved_policy_passes(self) -> bool:

@@ -6,20 +6,17 @@ import shutil
 import statistics
 import time
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from autotune.backends.base import Built
 from autotune.errors import BackendError, DiskError, InputError
 from autotune.measure import tasks
 from autotune.measure.measurement import Timing
-from autotune.measure.session import Session
-from autotune.policy import policy_key
+from autotune.measure.session import FIRST_BUILD_SECONDS, Session
 from autotune.search.history import Proposal, Trial
 from autotune.workers.pool import Task
 
 RETIME_SECONDS = 60.0
 
-_FIRST_BUILD_SECONDS = 2 * 3600.0
 _LATER_BUILDS = 20  # times as long as the first may take
 _SHORTEST_LIMIT = 120.0
 _DRIFT = 0.05
@@ -59,16 +56,14 @@ class Engines:
         if self._build_timeout is not None:
             return self._build_timeout
         if not self._durations:
-            return _FIRST_BUILD_SECONDS
+            return FIRST_BUILD_SECONDS
         return max(_SHORTEST_LIMIT, _LATER_BUILDS * self._durations[0])
 
     def has_files(self, key: str) -> bool:
         return key in self._built
 
     def start(self, proposal: Proposal) -> None:
-        arguments = proposal.policy, self._folder(policy_key(proposal.policy))
-        task = self._pool.submit(Task(tasks.measure, arguments, self.limit, builds=True))
-        self._running[task] = proposal
+        self._running[self._session.start_trial(proposal.policy, self.limit)] = proposal
 
     def collect(self, *, cancel: bool = False) -> list[Trial]:
         """The trials that have ended, after a short wait. `cancel` gives up the others."""
@@ -87,7 +82,7 @@ class Engines:
     def keep_only(self, keys: Collection[str]) -> None:
         for key in [key for key in self._built if key not in keys and key != self._baseline]:
             del self._built[key]
-            shutil.rmtree(self._folder(key), ignore_errors=True)
+            shutil.rmtree(self._session.folder(key), ignore_errors=True)
 
     def time_in_turn(self, trials: Sequence[Trial]) -> dict[str, Timing | None]:
         session, keys = self._session, [trial.key for trial in trials]
@@ -113,13 +108,10 @@ class Engines:
             return trial.model_copy(update={"failure": failure}), None
         return trial.model_copy(update=dict(confirmed.measurement)), confirmed
 
-    def _folder(self, key: str) -> Path:
-        return self._session.scratch.path / key
-
     def engine(self, trial: Trial) -> Built:
         """A trial from an earlier run or another machine has no files here."""
         if trial.key not in self._built:
-            arguments = trial.policy, self._folder(trial.key)
+            arguments = trial.policy, self._session.folder(trial.key)
             self._built[trial.key] = self._session.run(tasks.build, *arguments, limit=self.limit)
         return self._built[trial.key]
 
@@ -127,7 +119,7 @@ class Engines:
         given = {**vars(proposal), "label": proposal.label or proposal.origin.value}
         trial = Trial(**given, seconds=task.seconds)
         if task.error is not None:
-            shutil.rmtree(self._folder(trial.key), ignore_errors=True)
+            shutil.rmtree(self._session.folder(trial.key), ignore_errors=True)
             return trial.model_copy(update={"failure": str(_unless_fatal(task.error))})
         measured: tasks.Measured = task.value
         found = measured.measurement

@@ -19,7 +19,8 @@ def is_settled(now: Assessment) -> bool:
     """Whether only quantising could still make the best candidate faster."""
     if (best := now.best) is None:
         return False
-    is_fp16 = best.stock is Stock.FP16 and now.acceptance.keeps_aim(best)
+    alike = (each for each in now.accepted if each.point.choices == best.point.choices)
+    is_fp16 = any(each.stock is Stock.FP16 and now.acceptance.keeps_aim(each) for each in alike)
     return is_fp16 or now.setting.space.quantises(best.point)
 
 

@@ -18,6 +18,7 @@ from autotune.search.acquisition import Acquisition
 from autotune.search.assessment import Assessment
 from autotune.search.faults import role_tests
 from autotune.search.history import Origin, Proposal
+from autotune.search.seeds import MOVED_LABEL, MOVED_SCALES
 from autotune.search.space import Point, Space, Stock, lies_in
 
 Pending = Mapping[str, Policy]
@@ -103,7 +104,8 @@ def _in_order(now: Assessment, pending: Pending, seed: int) -> Iterator[Proposal
     best, seeds, settled = now.best, setting.seeds, quantisation.is_settled(now)
     building = [space.point(policy) for policy in pending.values()]
     if settled:
-        yield from (each for each in seeds if space.stock(each.policy) in (Stock.FP16, Stock.FP32))
+        plain = (Stock.FP16, Stock.FP32)
+        yield from (s for s in seeds if space.stock(s.policy) in plain or s.label == MOVED_LABEL)
         if not quantisation.usable(now, building)[:, space.is_quantised].any():
             return
         seeds = list(quantisation.seeds(now))
@@ -135,15 +137,17 @@ def _in_order(now: Assessment, pending: Pending, seed: int) -> Iterator[Proposal
         yield Proposal(space.policy(point), Origin.SAMPLED)
     if best is None:
         yield Proposal(space.policy(acquisition.most_accurate()), Origin.MOST_ACCURATE)
-    elif not pending and not (settled and best.stock):
-        yield from _under_other_options(now, best.point)
+    elif not settled or space.quantises(best.point):
+        yield from _under_other_options(now, best.point, building)
 
 
-def _under_other_options(now: Assessment, point: Point) -> Iterator[Proposal]:
+def _under_other_options(now: Assessment, point: Point, busy: list[Point]) -> Iterator[Proposal]:
     """Build options hardly change the error, so each is switched once, for the best choices."""
+    if any(each.choices != point.choices for each in busy):
+        return
     space = now.setting.space
     tried = [each.point.options for each in now.trials if each.trial.origin is not Origin.SEED]
-    for each in space.alternatives:
+    for each in (each for each in space.alternatives if each != MOVED_SCALES):
         applied = all(getattr(point.options, name) == value for name, value in each.items())
         change = {name: getattr(space.base, name) for name in each} if applied else each
         if not any(all(getattr(t, name) == change[name] for name in each) for t in tried):

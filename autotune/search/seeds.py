@@ -10,6 +10,9 @@ from autotune.search.history import Origin, Proposal
 from autotune.search.space import Point, Space, Stock
 from autotune.tensors import Array
 
+MOVED_LABEL, MOVED_SCALES = "fp16, scales moved", {"move_key_scales": True}
+"""It saves whole kernels, so unlike the other options it is priced at the start."""
+
 
 def seeds(space: Space, in_range: Array, saved: Policy | None) -> list[Proposal]:
     """fp16 first, and one that is likely to pass next. Each later one prices a whole format.
@@ -25,6 +28,9 @@ def seeds(space: Space, in_range: Array, saved: Policy | None) -> list[Proposal]
     for label, choices in _by_product_format(space):
         kept = in_range[np.arange(len(choices)), list(choices)] | ~space.allowed[:, fp32]
         points.append((label, Point(tuple(np.where(kept, choices, fp32).tolist()), usual)))
+    if MOVED_SCALES in space.alternatives:
+        moved = usual.model_copy(update=MOVED_SCALES)
+        points.append((MOVED_LABEL, space.uniform("fp16", "fp16", moved)))
     if usual.layout != space.base.layout:  # so that each stock policy gets its best layout
         fp16_options = space.base.model_copy(update={"tf32": True})
         fp32_options = usual.model_copy(update={"tf32": False})

@@ -13,7 +13,7 @@ import numpy as np
 from autotune.backends.capabilities import Capabilities
 from autotune.calibration.result import Calibrated
 from autotune.formats import FORMATS, FP16
-from autotune.graph.groups import has_weights, siblings
+from autotune.graph.groups import Group, Kind
 from autotune.graph.layers import Layer, Layers, Role
 from autotune.measure.measurement import Measurement
 from autotune.policy import Options, Policy, Precision, exception_for, named_precisions
@@ -31,12 +31,6 @@ class Stock(str, Enum):
     FP32 = "fp32"
 
 
-class Kind(Enum):
-    WEIGHTED = "a product with a weight"
-    ATTENTION = "a product of two activations"
-    POINTWISE = "anything else"
-
-
 @dataclass(frozen=True)
 class Point:
     choices: tuple[int, ...]
@@ -52,26 +46,6 @@ class Place:
     point: Point
     permitted: bool
     stock: Stock | None
-
-
-@dataclass(frozen=True)
-class Group:
-    layers: tuple[Layer, ...]
-    kind: Kind
-
-    @property
-    def name(self) -> str:
-        return self.layers[0].node.name
-
-    @property
-    def operator(self) -> str:
-        return self.layers[0].node.op_type
-
-    @property
-    def role(self) -> str:
-        """Groups of one role get the same kind of kernel, and so share a runtime's faults."""
-        attends = self.kind is Kind.ATTENTION and any(la.is_product for la in self.layers[1:])
-        return "attention" if attends else self.operator
 
 
 class Space:
@@ -93,12 +67,10 @@ class Space:
         self.formats = tuple(f for f in FORMATS.values() if not f.quantum or f.name in known)
         self.index = {form.name: index for index, form in enumerate(self.formats)}
         self.is_quantised = np.array([bool(form.quantum) for form in self.formats])
-        self.groups = [_group(layers, names) for names in groups]
+        self.groups = [Group.of(layers, names) for names in groups]
         self.group_of = {la.node.name: i for i, g in enumerate(self.groups) for la in g.layers}
         self.is_product = np.array([g.kind is not Kind.POINTWISE for g in self.groups], bool)
-        convolves = any(g.operator.startswith("Conv") for g in self.groups)
-        idle = {"layout": not convolves, "merge_products": not siblings(layers)}
-        self.alternatives = [a for a in capabilities.alternatives if not any(map(idle.get, a))]
+        self.alternatives = capabilities.alternatives_for(layers)
         wished = *(constraints.precisions or capabilities.offered), *constraints.quantised
         self.offered = [n for n in dict.fromkeys(wished) if n in capabilities.formats_under(base)]
         self.allowed = np.zeros((len(self.groups), len(self.formats)), bool)
@@ -255,13 +227,6 @@ def narrowed(allowed: Array, forbidden: Array) -> Array:
     """`allowed` without what is `forbidden`, except in a group that would be left with nothing."""
     left = allowed & ~forbidden
     return np.where(left.any(axis=1, keepdims=True), left, allowed)
-
-
-def _group(layers: Layers, names: Sequence[str]) -> Group:
-    members = tuple(layers.by_name[name] for name in names)
-    if not members[0].is_product:
-        return Group(members, Kind.POINTWISE)
-    return Group(members, Kind.WEIGHTED if has_weights(layers, members[0]) else Kind.ATTENTION)
 
 
 def _commonest(precisions: Iterable[Precision]) -> Precision:

@@ -41,7 +41,8 @@ def stated(version, gpu=AMPERE):
 def test_options_follow_the_version(version, lacks, alternatives):
     can = stated(version)
     assert can.lacks == lacks
-    assert [name for each in can.alternatives for name in each] == [*alternatives, "merge_products"]
+    rewrites = ["merge_products", "move_key_scales"]
+    assert [name for each in can.alternatives for name in each] == alternatives + rewrites
     assert can.fallback == ({"weakly_typed": True} if version == "10.16.1" else {})
     assert can.builds_use_gpu == (version != "1.6.1") != can.fallback_kernels
 

@@ -5,7 +5,7 @@ import pytest
 from searching import opened
 
 from autotune.search.assessment import Assessment
-from autotune.search.history import History, Origin
+from autotune.search.history import History, Origin, Rejected
 from autotune.search.loop import Search
 from autotune.search.sampler import propose
 
@@ -58,3 +58,16 @@ def test_a_stored_study_replays_the_search(stored):
     for count, trial in enumerate(trials):
         proposal = propose(Assessment(setting, History(trials[:count])), {}, SEED)
         assert (proposal.policy, proposal.origin) == (trial.policy, trial.origin)
+
+
+def test_builds_count_as_fruitless_from_the_best_one_until_a_rejection(final):
+    seeds = [t for t in final.history.trials.values() if t.origin is Origin.SEED]
+    now = Assessment(final.setting, History(tuple(seeds)))
+    first, second = (
+        trial.model_copy(update={"cost": 99.0})
+        for trial in list(final.history.trials.values())[len(seeds) :][:2]
+    )
+    later = now.history.plus(first, second)
+    assert now.fruitless == 0
+    assert Assessment(final.setting, later).fruitless == 2
+    assert Assessment(final.setting, later.plus(Rejected(first))).fruitless == 0

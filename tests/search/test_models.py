@@ -14,6 +14,7 @@ from autotune.search.history import Origin, Trial
 from autotune.search.models import knapsack
 from autotune.search.models.latency import LatencyModel
 from autotune.search.models.prior import Tf32
+from autotune.search.models.regression import totals
 from autotune.search.space import Point, Space
 
 
@@ -113,3 +114,8 @@ def test_a_gpu_without_tf32_never_rounds_to_it(setting):
     can = replace(old.capabilities, tf32=False)
     space = Space(old.layers, groups, old.constraints, can, old.base)
     assert detect_tf32(replace(setting, space=space), None) is Tf32.NEVER
+
+
+def test_draws_that_trade_one_term_for_another_keep_an_observed_sum():
+    scales = np.exp([[0, 0], [2, -2], [0.5, 0.5]])
+    assert totals(np.array([[1.0, 1.0]]), scales)[0] == pytest.approx([2, 2, 2 * np.exp(0.5)])

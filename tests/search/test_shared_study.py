@@ -82,7 +82,7 @@ def impatient():
 
 def tireless():
     """When a search converges depends on the order in which builds end."""
-    acquisition.LEAST_REGRET = acquisition.LEAST_IMPROVEMENT = 0
+    acquisition.LEAST_IMPROVEMENT = 0
 
 
 def test_three_processes_share_a_study_and_finish_after_one_is_killed(site, database):

@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 
 from autotune.formats import BF16, FLOATS, FP16, FP32, Format
-from autotune.graph.groups import Link, links
+from autotune.graph.groups import Group, Kind, Link, links
 from autotune.graph.weights import numpy_type
-from autotune.search.space import Group, Kind, Point, Space, as_array
+from autotune.search.space import Point, Space, as_array
 from autotune.sensitivity.result import Sensitivity
 from autotune.tensors import Array
 

@@ -1,7 +1,8 @@
 """Predicting whether a policy will be accepted: the prior's variances, rescaled by real builds.
 
 The RMS error is modelled, because it is steady. The level of it at which a check starts to miss
-is then estimated from the trials, so the model serves any metric.
+is then estimated from the trials, so the model serves any metric. What is left is luck, a Gaussian
+process: policies that round the same tensors err alike on the same samples.
 """
 
 from __future__ import annotations
@@ -16,10 +17,12 @@ from autotune.measure.problem import Problem
 from autotune.search.history import Trial
 from autotune.search.models.cost import Costs
 from autotune.search.models.prior import PARTS, ErrorPrior, Tf32
-from autotune.search.models.regression import Factors, Observation, fit, multipliers, tally
+from autotune.search.models.regression import Factors, Observation, fit, multipliers, tally, totals
 from autotune.search.space import Point, as_array
 from autotune.sensitivity.result import SOURCES
 from autotune.tensors import Array
+
+SHARED_LUCK = 0.8  # of its variance
 
 _MOST_CHECKS = 6  # the hardest ones are modelled
 _RMS_NOISE = 0.12
@@ -35,6 +38,9 @@ class _Threshold:
     probabilities: Array
     scatter: float
     """The standard deviation of a trial's log error, given its RMS."""
+    distance: Array
+    """By trial, how far above the threshold its error puts it, give or take `doubt` scatters."""
+    doubt: Array
 
 
 class ErrorModel:
@@ -73,9 +79,10 @@ class ErrorModel:
         self._posterior = fit(factors, observations)
 
         scales = multipliers(self._posterior.mean[None], self._table)[0]
-        rows = (self._amounts(as_array([p]), self._weighted(p.options.tf32)) for p, *_ in trials)
-        fitted = [scales @ each[0] for each in rows]
-        levels = 0.5 * np.log(np.reshape(fitted, (-1, len(self._checks))) + 1e-300)
+        self._tried = [(as_array([p]), self._weighted(p.options.tf32)) for p, *_ in trials]
+        rows = [self._amounts(*each) for each in self._tried]
+        self._seen = np.reshape(rows, (-1, len(self._table), len(self._checks)))
+        levels = 0.5 * np.log(scales @ self._seen + 1e-300)
         powers = [check.metric.power for check in problem.checks]
         self._thresholds = [
             _threshold(levels[:, column], loads[:, c], bool(smooth[c]), powers[c])
@@ -102,9 +109,13 @@ class ErrorModel:
         (scales, thresholds), amounts = draws, self._amounts(choices, self._weighted(tf32))
         worst = np.full((len(choices), len(scales)), -np.inf)
         for column, each in enumerate(self._thresholds):
-            luck = rng.normal(0, each.scatter, worst.shape)
+            level, seen = (
+                0.5 * np.log(totals(a[..., column], scales)) for a in (amounts, self._seen)
+            )
+            weights, explained = self._kriging(choices, tf32, column)
+            luck = rng.normal(0, each.scatter * np.sqrt(1 - explained[:, None]), worst.shape)
             luck[:, 0] = 0
-            level = 0.5 * np.log(amounts[..., column] @ scales.T + 1e-300)
+            luck += weights @ (each.distance[:, None] - seen + thresholds[:, column])
             worst = np.maximum(worst, level - thresholds[:, column] + luck)
         in_range = self._prior.in_range[np.arange(choices.shape[1]), choices].all(axis=1)
         return np.where(np.asarray(in_range)[:, None], worst, np.inf)
@@ -115,6 +126,14 @@ class ErrorModel:
         scales = draws[0][0].reshape(self._size, len(PARTS))[rows]
         variances = np.einsum("gkpc,gkp->gkc", self._weighted(tf32), scales)
         return np.asarray(variances @ np.exp(np.clip(-2 * draws[1][0], -600, 600)))
+
+    def _kriging(self, choices: Array, tf32: bool, column: int) -> tuple[Array, Array]:
+        """By candidate, the weight of each trial's luck, and the share of its own that they fix."""
+        new = _roundings(choices, self._weighted(tf32), column)
+        old = np.reshape([_roundings(*each, column) for each in self._tried], (-1, new.shape[1]))
+        shared, noise = new @ old.T, self._thresholds[column].doubt ** 2 - SHARED_LUCK
+        weights = np.linalg.solve(old @ old.T + np.diag(noise), shared.T).T
+        return weights, (weights * shared).sum(axis=1)
 
     def _finite(self, tf32: bool) -> Array:
         variances = self._prior.variances[self._tf32.applies(tf32)][..., self._checks]
@@ -131,6 +150,13 @@ class ErrorModel:
             chosen = variances[groups, choices, part, column]
             amounts[..., part, column] = tally(self._rows + choices, chosen, self._size)
         return amounts.reshape(len(choices), -1, len(self._checks))
+
+
+def _roundings(choices: Array, variances: Array, column: int) -> Array:
+    """By candidate, vectors whose products are the covariances of their luck."""
+    by_format = variances[..., column].sum(axis=2)
+    chosen = (by_format * np.eye(by_format.shape[1])[choices]).reshape(len(choices), -1)
+    return np.asarray(np.sqrt(SHARED_LUCK * chosen / (chosen.sum(axis=1, keepdims=True) + 1e-300)))
 
 
 def _factor_table(factors: Factors, costs: Costs, formats: int, probed: bool) -> Array:
@@ -172,4 +198,5 @@ def _threshold(levels: Array, loads: Array, smooth: bool, power: float | None) -
     observed = -0.5 * ((grid[:, None] - implied) / (scatter * doubt)) ** 2
     log_likelihood = np.where(graded, observed, censored).sum(axis=1)
     likelihood = np.exp(log_likelihood - log_likelihood.max())
-    return _Threshold(grid, likelihood / likelihood.sum(), scatter)
+    doubt = np.where(graded, doubt, 1e9)
+    return _Threshold(grid, likelihood / likelihood.sum(), scatter, distance, doubt)

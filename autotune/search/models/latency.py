@@ -6,19 +6,24 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from autotune.graph.groups import Kind
 from autotune.policy import Options
 from autotune.search.history import Trial
 from autotune.search.models.cost import Costs
 from autotune.search.models.prior import Tf32
-from autotune.search.models.regression import Factors, Observation, fit, multipliers, tally
-from autotune.search.space import Kind, Point, Space, as_array
+from autotune.search.models.regression import Factors, Observation, fit, multipliers, tally, totals
+from autotune.search.space import Point, Space, as_array
 from autotune.tensors import Array
 
 _TOTAL_NOISE = 0.015
 _BARRIER_NOISE = 0.15  # barriers are not modelled
 
 # The log of what an option does to a term: its mean, and its spread for all terms and for each.
-_OPTION_EFFECTS = {"layout": (0.0, 0.125, 0.25), "fusions": (0.1, 0.05, 0.1)}
+_OPTION_EFFECTS = {
+    "layout": (0.0, 0.125, 0.25),
+    "fusions": (0.1, 0.05, 0.1),
+    "move_key_scales": (0.0, 0.1, 0.02),
+}
 _OTHER_OPTION_EFFECT = (0.0, 0.03, 0.005)
 
 
@@ -69,7 +74,7 @@ class LatencyModel:
     def predict(self, choices: Array, options: Options, draws: Array) -> Array:
         """By candidate and draw."""
         scales = multipliers(draws, self._tables[self._setting(options)])
-        return np.asarray(self._amounts(choices, options) @ scales.T + 1e-12)
+        return totals(self._amounts(choices, options), scales) + 1e-12
 
     def terms(self, options: Options, draw: Array) -> tuple[Array, Array]:
         """Time by group and format, and by link, written type and read type."""

@@ -89,6 +89,15 @@ def multipliers(draws: Array, table: Array) -> Array:
     return np.asarray(np.exp(sum(draws[:, table[..., k]] for k in range(table.shape[-1]))))
 
 
+def totals(amounts: Array, scales: Array) -> Array:
+    """By candidate and draw, with the log linearised about draw 0, as the posterior itself is.
+
+    Otherwise draws would stray from the very sums that were observed.
+    """
+    mean = (amounts @ scales[0])[:, None] + 1e-300
+    return np.asarray(mean * np.exp(amounts @ (scales[0] * np.log(scales / scales[0])).T / mean))
+
+
 def tally(rows: Array, amounts: Array, size: int) -> Array:
     """For each candidate, add up `amounts` by the term that `rows` assigns them to."""
     offsets = np.arange(len(rows))[:, None] * size
