@@ -12,6 +12,7 @@ from autotune.measure.measurement import Measurement
 from autotune.search.faults import detect_tf32
 from autotune.search.history import Origin, Trial
 from autotune.search.models import knapsack
+from autotune.search.models.error import ErrorModel
 from autotune.search.models.latency import LatencyModel
 from autotune.search.models.prior import Tf32
 from autotune.search.models.regression import totals
@@ -82,6 +83,33 @@ def test_the_latency_model_learns_what_the_roofline_gets_wrong(setting):
     assert error_before > 0.3 and error < 0.05
     assert doubt < doubt_before / 10
     assert fitted([*truth[:12], 2 * truth[12]])[0] < 0.05, "one outlier must not spoil the fit"
+
+
+def test_a_policy_shares_the_luck_of_one_that_rounds_the_same_layers(setting):
+    space, prior, rng = setting.space, setting.prior, np.random.default_rng(0)
+    products, label = np.flatnonzero(space.is_product), setting.problem.checks[0].label
+
+    def rounding(*which):
+        row = np.full(len(space.groups), space.index["fp32"])
+        row[products[list(which)]] = space.index["fp16"]
+        return row
+
+    def observed(row, luck):
+        point = Point(tuple(row.tolist()), space.base)
+        rms = prior.rms(point, False)
+        trial = Trial(
+            policy=space.policy(point), origin=Origin.SAMPLED, label="", rms={label: rms[0]}
+        )
+        return point, trial, luck * rms / 3e-4
+
+    def predicted(luck):
+        trials = [observed(rounding(0, 1), luck), observed(rounding(2, 3), 1 / luck)]
+        model = ErrorModel(setting.problem, prior, setting.costs, Tf32.NEVER, trials)
+        rows = np.array([rounding(0), rounding(3)])
+        return model.excess(rows, False, model.sample(0, rng), rng)[:, 0]
+
+    like_the_unlucky, like_the_lucky = predicted(1.3) - predicted(1)
+    assert like_the_unlucky - like_the_lucky > 0.05
 
 
 @pytest.mark.parametrize(
