@@ -25,7 +25,7 @@ from autotune.tensors import Array
 TIMING_NOISE = 0.01
 KNAPSACK_DRAWS = 3
 NEIGHBOURS = 24
-LEAST_IMPROVEMENT, IMPATIENCE = 0.007, 1.25
+LEAST_IMPROVEMENT, IMPATIENCE = 0.0005, 1.5
 """What a build must be expected to save, and the factor on that for each that saved nothing."""
 
 _DRAWS = 96
