@@ -41,15 +41,17 @@ def constrain(trt: Any, network: Any, config: Any, wanted: Mapping[str, int]) ->
     no kernel if one of those is bound to fp32.
 
     Where nothing wants fp16, its flag stays off: with it on, TensorRT 8 may round the result of a
-    fused region to fp16 whatever the constraints say.
+    fused region to fp16 whatever the constraints say. Beside int8 they are only preferences, since
+    TensorRT 8.5 finds no kernel for a quantised product when it must obey.
     """
     fp16, int8 = FP16 in wanted.values(), INT8 in wanted.values()
     if int8:
         config.set_flag(trt.BuilderFlag.INT8)
     if not fp16:
         return Recipe(weakly_typed=True, int8=int8)
-    config.set_flag(trt.BuilderFlag.FP16)
-    config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    flag = trt.BuilderFlag
+    config.set_flag(flag.FP16)
+    config.set_flag(flag.PREFER_PRECISION_CONSTRAINTS if int8 else flag.OBEY_PRECISION_CONSTRAINTS)
     kinds, floats = trt.LayerType, (trt.float32, trt.float16)
     precisions, output_types = {}, {}
     for layer, kind in list(_float_layers(trt, network, wanted)):

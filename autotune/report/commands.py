@@ -115,7 +115,8 @@ def _constraint_flags(recipe: Recipe) -> list[str]:
         *_list_flag("--layerPrecisions", recipe.layer_precisions),
         *_list_flag("--layerOutputTypes", outputs),
     ]
-    return ["--precisionConstraints=obey", *flags] if flags else []
+    mode = "prefer" if recipe.int8 else "obey"
+    return [f"--precisionConstraints={mode}", *flags] if flags else []
 
 
 def _shape_flags(summary: Summary, recipe: Recipe, *, scalars: bool) -> list[str]:

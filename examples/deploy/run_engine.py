@@ -15,12 +15,17 @@ def checked(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
+def numpy_type(dtype: Any) -> str:
+    """TensorRT 8's own `nptype` fails with NumPy 1.24 to 1.26."""
+    return str({"FLOAT": "float32", "HALF": "float16"}.get(dtype.name, dtype.name.lower()))
+
+
 def run(engine: Any, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A server would keep the context, the stream and the buffers between calls."""
     context = engine.create_execution_context()
     context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
     names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
-    types = {name: trt.nptype(engine.get_tensor_dtype(name)) for name in names}
+    types = {name: numpy_type(engine.get_tensor_dtype(name)) for name in names}
     given = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
     arrays = {name: np.asarray(inputs[name], types[name], order="C") for name in given}
     for name, array in arrays.items():

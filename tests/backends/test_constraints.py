@@ -20,7 +20,12 @@ from autotune.graph.passes import lower
 from autotune.precision.rewrite import rewrite
 from autotune.summary import Recipe
 
-FLAGS = SimpleNamespace(FP16="fp16", INT8="int8", OBEY_PRECISION_CONSTRAINTS="obey")
+FLAGS = SimpleNamespace(
+    FP16="fp16",
+    INT8="int8",
+    OBEY_PRECISION_CONSTRAINTS="obey",
+    PREFER_PRECISION_CONSTRAINTS="prefer",
+)
 W = np.ones((4, 4), np.float32)
 
 
@@ -54,7 +59,8 @@ def constrained(proto, default="fp16", **layers):
     )
     names = {rtx.float32: "fp32", rtx.float16: "fp16"}
     assert recipe.weakly_typed
-    assert flags == {*["fp16", "obey"] * recipe.fp16, *["int8"] * recipe.int8}
+    mode = "prefer" if recipe.int8 else "obey"
+    assert flags == {*["fp16", mode] * recipe.fp16, *["int8"] * recipe.int8}
     assert recipe.layer_precisions == {
         each.name: names[each.precision] for each in found if each.precision is not None
     }

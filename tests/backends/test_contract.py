@@ -100,6 +100,25 @@ def test_a_quantised_engine_has_its_formats_error(backend, tmp_path, form, low, 
     assert low < error(model, found, inputs) < high
 
 
+def test_a_quantised_convolution_runs_beside_an_fp32_one(backend, tmp_path):
+    if backend.environment().runtime == "TensorRT-RTX":
+        pytest.skip("TensorRT-RTX has no int8 convolution")
+    nodes = [
+        helper.make_node("Conv", ["x", "w1"], ["h"], "first", pads=[1] * 4),
+        helper.make_node("Relu", ["h"], ["t"]),
+        helper.make_node("Conv", ["t", "w2"], ["u"], "second", pads=[1] * 4),
+        helper.make_node("Add", ["u", "x"], ["y"]),
+    ]
+    rng, shape = np.random.default_rng(1), [4, 32, 8, 8]
+    first, second = rng.normal(0, 0.06, (2, 32, 32, 3, 3)).astype(np.float32)
+    x, y = ((name, TensorProto.FLOAT, shape) for name in "xy")
+    model = make(nodes, [x], [y], w1=first, w2=second)
+    inputs = {"x": rng.normal(size=shape).astype(np.float32)}
+    policy = Policy(default="int8", layers={"first": "fp32"}, calibration=by_largest(model, inputs))
+    with load(backend, tmp_path, model, policy) as runner:
+        assert 5e-3 < error(model, runner.run(inputs), inputs) < 0.1
+
+
 @pytest.mark.parametrize(
     "form", [name for name, f in FORMATS.items() if f.splits(0) and f.splits(1)]
 )

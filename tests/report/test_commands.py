@@ -94,6 +94,11 @@ def test_a_weakly_typed_build_lists_its_constraints(version):
     ]
 
 
+def test_beside_int8_constraints_are_preferences():
+    recipe = {"weakly_typed": True, "fp16": True, "int8": True, "layer_precisions": {"a": "fp32"}}
+    assert "--precisionConstraints=prefer" in flags("8.5.2.2", **recipe)
+
+
 @pytest.mark.parametrize(
     ("version", "expected"),
     [

@@ -14,6 +14,7 @@ from autotune.graph.model import Model
 from autotune.graph.passes import (
     attributes,
     booleans,
+    convolution,
     function_bodies,
     gelu,
     is_inf,
@@ -38,6 +39,7 @@ PASSES: tuple[tuple[tuple[str, ...], Callable[[Site], Outputs]], ...] = (
     (("Trilu",), trilu.decompose),
     (reductions.OPERATORS, reductions.move_axes),
     (booleans.OPERATORS, booleans.compute_in_int32),
+    (("Conv", "ConvTranspose"), convolution.state_kernel_shape),
     (("Shape",), shape.slice_shape),
     (("Split",), split.state_sizes),
     (("Reshape",), reshape.drop_allowzero),

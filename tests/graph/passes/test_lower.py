@@ -240,3 +240,13 @@ def test_large_weights_are_not_read():
     model, _ = single("LayerNormalization", floats(2, 512), floats(512))
     model.weights["x1"] = Weight(TensorProto.FLOAT, (512,), lambda: pytest.fail("it was read"))
     assert lower(model, OLD).weights["x1"] is model.weights["x1"]
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_a_computed_weight_gets_its_kernel_shape_stated(op):
+    weight, feeds = {"w": floats(4, 4, 3, 2)}, {"x": IMAGE}
+    nodes = [helper.make_node("Neg", ["w"], ["v"]), helper.make_node(op, ["x", "v"], ["y"])]
+    *_, node = check(build(nodes, feeds, weight, ["y"], 17), feeds).nodes()
+    assert [(each.name, each.ints) for each in node.attribute] == [("kernel_shape", [3, 2])]
+    plain, _ = single(op, IMAGE, weight["w"], opset=17)
+    assert lower(plain, OLD) is plain
