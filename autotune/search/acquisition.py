@@ -63,7 +63,7 @@ class Acquisition:
         timed = self._space.traits.timed
         saved = 1 - (TIMING_NOISE if timed else 0) - times / to_beat
         improvement = (np.maximum(saved, 0) * accepted).mean(axis=1)
-        least = LEAST_IMPROVEMENT * IMPATIENCE**self._now.fruitless
+        least = LEAST_IMPROVEMENT * IMPATIENCE ** (self._now.fruitless + len(self._pending))
         least = least if timed else _LEAST_IMPROVEMENT_IN_SIMULATION
         least = least if self._best else _LEAST_CHANCE / 2  # each then saves about half
         rows = [(row, options) for each, options in candidates for row in each]

@@ -7,10 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler
-from optuna.trial import FrozenTrial
 
 from autotune.policy import Policy, digest, policy_key
 from autotune.search import quantisation
@@ -44,24 +42,14 @@ class PolicySampler(BaseSampler):
             self._memo = now, set(pending), propose(now, pending, self._seed)
         return self._memo[2]
 
-    def infer_relative_search_space(
-        self, study: Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
+    def infer_relative_search_space(self, *_: Any, **__: Any) -> dict[str, BaseDistribution]:
         return {name: distribution for name, (_, distribution) in self.parameters().items()}
 
-    def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
+    def sample_relative(self, *_: Any, **__: Any) -> dict[str, Any]:
         return {name: value for name, (value, _) in self.parameters().items()}
 
-    def sample_independent(
-        self,
-        study: Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
-    ) -> Any:
-        raise ValueError(f"{param_name!r} is not a parameter of the proposed policy")
+    def sample_independent(self, *_: Any, **__: Any) -> Any:
+        raise ValueError("that is not a parameter of the proposed policy")
 
     def parameters(self) -> Parameters:
         """Those of the proposal."""

@@ -60,7 +60,7 @@ def test_a_stored_study_replays_the_search(stored):
         assert (proposal.policy, proposal.origin) == (trial.policy, trial.origin)
 
 
-def test_builds_count_as_fruitless_from_the_best_one_until_a_rejection(final):
+def test_builds_count_as_fruitless_from_the_last_clear_gain_until_a_rejection(final):
     seeds = [t for t in final.history.trials.values() if t.origin is Origin.SEED]
     now = Assessment(final.setting, History(tuple(seeds)))
     first, second = (
@@ -70,4 +70,7 @@ def test_builds_count_as_fruitless_from_the_best_one_until_a_rejection(final):
     later = now.history.plus(first, second)
     assert now.fruitless == 0
     assert Assessment(final.setting, later).fruitless == 2
+    tied = now.best.trial.model_copy(update={"policy": second.policy, "number": second.number})
+    tied = tied.model_copy(update={"origin": Origin.SAMPLED, "cost": 0.99 * tied.cost})
+    assert Assessment(final.setting, now.history.plus(first, tied)).fruitless == 2
     assert Assessment(final.setting, later.plus(Rejected(first))).fruitless == 0

@@ -57,19 +57,22 @@ class ErrorModel:
         tf32: Tf32,
         trials: Sequence[tuple[Point, Trial, Array]],
     ) -> None:
-        self._prior, self._tf32 = prior, tf32
-        formats = prior.in_range.shape[1]
+        self._prior, formats = prior, prior.in_range.shape[1]
         self._rows, self._size = costs.classes * formats, len(costs.kinds) * formats
         trials = [each for each in trials if np.isfinite(prior.rms(each[0], True)).all()]
         loads = np.array([load for *_, load in trials]).reshape(-1, len(problem.checks))
         self._checks = np.argsort(-np.minimum(loads, 1e6).sum(axis=0))[:_MOST_CHECKS].tolist()
+        parts = {on: prior.variances[tf32.applies(on)][..., self._checks] for on in (False, True)}
+        finite = {on: np.nan_to_num(each, posinf=0) for on, each in parts.items()}
+        emphasis = prior.emphasis[:, None, None, self._checks]
+        self._weighted = {on: each * emphasis for on, each in finite.items()}
         factors, smooth = Factors(), problem.smooth
         self._table = _factor_table(factors, costs, formats, prior.probed)
 
         observations = []
         noise = 2 * _RMS_NOISE * math.sqrt(len(self._checks))
         for point, trial, _ in trials:
-            amounts = self._amounts(as_array([point]), self._finite(point.options.tf32))[0]
+            amounts = self._amounts(as_array([point]), finite[point.options.tf32])[0]
             for column, c in enumerate(self._checks):
                 rms = trial.rms[problem.checks[c].label]
                 if smooth[c] and rms and amounts[:, column].any():
@@ -79,7 +82,7 @@ class ErrorModel:
         self._posterior = fit(factors, observations)
 
         scales = multipliers(self._posterior.mean[None], self._table)[0]
-        self._tried = [(as_array([p]), self._weighted(p.options.tf32)) for p, *_ in trials]
+        self._tried = [(as_array([p]), self._weighted[p.options.tf32]) for p, *_ in trials]
         rows = [self._amounts(*each) for each in self._tried]
         self._seen = np.reshape(rows, (-1, len(self._table), len(self._checks)))
         levels = 0.5 * np.log(scales @ self._seen + 1e-300)
@@ -99,24 +102,18 @@ class ErrorModel:
         return scales, np.array(thresholds).T
 
     def excess(
-        self,
-        choices: Array,
-        tf32: bool,
-        draws: tuple[Array, Array],
-        rng: np.random.Generator,
+        self, choices: Array, tf32: bool, draws: tuple[Array, Array], rng: np.random.Generator
     ) -> Array:
         """By candidate and draw, the log of how far the worst check is from being accepted."""
-        (scales, thresholds), amounts = draws, self._amounts(choices, self._weighted(tf32))
+        (scales, thresholds), amounts = draws, self._amounts(choices, self._weighted[tf32])
         worst = np.full((len(choices), len(scales)), -np.inf)
         for column, each in enumerate(self._thresholds):
-            level, seen = (
-                0.5 * np.log(totals(a[..., column], scales)) for a in (amounts, self._seen)
-            )
+            level = 0.5 * np.log(totals(amounts[..., column], scales)) - thresholds[:, column]
+            seen = 0.5 * np.log(totals(self._seen[..., column], scales)) - thresholds[:, column]
             weights, explained = self._kriging(choices, tf32, column)
             luck = rng.normal(0, each.scatter * np.sqrt(1 - explained[:, None]), worst.shape)
             luck[:, 0] = 0
-            luck += weights @ (each.distance[:, None] - seen + thresholds[:, column])
-            worst = np.maximum(worst, level - thresholds[:, column] + luck)
+            worst = np.maximum(worst, level + luck + weights @ (each.distance[:, None] - seen))
         in_range = self._prior.in_range[np.arange(choices.shape[1]), choices].all(axis=1)
         return np.where(np.asarray(in_range)[:, None], worst, np.inf)
 
@@ -124,23 +121,16 @@ class ErrorModel:
         """By group and format, the share of the allowed variance that it is expected to take."""
         rows = self._rows[:, None] + np.arange(self._prior.in_range.shape[1])
         scales = draws[0][0].reshape(self._size, len(PARTS))[rows]
-        variances = np.einsum("gkpc,gkp->gkc", self._weighted(tf32), scales)
+        variances = np.einsum("gkpc,gkp->gkc", self._weighted[tf32], scales)
         return np.asarray(variances @ np.exp(np.clip(-2 * draws[1][0], -600, 600)))
 
     def _kriging(self, choices: Array, tf32: bool, column: int) -> tuple[Array, Array]:
         """By candidate, the weight of each trial's luck, and the share of its own that they fix."""
-        new = _roundings(choices, self._weighted(tf32), column)
+        new = _roundings(choices, self._weighted[tf32], column)
         old = np.reshape([_roundings(*each, column) for each in self._tried], (-1, new.shape[1]))
         shared, noise = new @ old.T, self._thresholds[column].doubt ** 2 - SHARED_LUCK
         weights = np.linalg.solve(old @ old.T + np.diag(noise), shared.T).T
         return weights, (weights * shared).sum(axis=1)
-
-    def _finite(self, tf32: bool) -> Array:
-        variances = self._prior.variances[self._tf32.applies(tf32)][..., self._checks]
-        return np.where(np.isfinite(variances), variances, 0)
-
-    def _weighted(self, tf32: bool) -> Array:
-        return np.asarray(self._finite(tf32) * self._prior.emphasis[:, None, None, self._checks])
 
     def _amounts(self, choices: Array, variances: Array) -> Array:
         """The prior variance by candidate, term and check."""
