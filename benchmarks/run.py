@@ -54,6 +54,7 @@ HALVES = {
     "minilm-tensorrt": 0.0359,
     "whisper-tensorrt": 2.2,
     "t5-tensorrt": 0.42,
+    "minilm-tensorrt8": 0.0573,
     "minilm-onnxruntime": 0.0194,
     "resnet18-onnxruntime": 0.0214,
 }

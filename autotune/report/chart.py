@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -109,7 +109,7 @@ def front_svg(summary: Summary) -> str:
     points = {n: p for n, c in trials.items() if (p := _point(summary, c, limit)) is not None}
     winner = points.get(result.number) if result else None
     axes = _Axes.around(list(points.values()), limit or 1.0, winner)
-    front = [axes.at(points[n]) for n in summary.front if n in points]
+    front = list(map(axes.at, _unbeaten(points.values())))
     time = "latency (ms)" if summary.measured else "modelled relative cost (simulated)"
     error = wording.error_title(summary) if limit else "largest error ÷ its limit"
     parts = [
@@ -136,6 +136,16 @@ def _point(summary: Summary, candidate: Candidate, limit: float | None) -> _Poin
         errors = candidate.errors.values()
         error = max(math.inf if value is None else value for value in errors)
     return _Point(candidate, time, error if error is not None and 0 <= error < math.inf else None)
+
+
+def _unbeaten(points: Iterable[_Point]) -> Iterator[_Point]:
+    """Fastest first, as they are drawn: finalists were measured again after the search."""
+    least = math.inf
+    for point in sorted(points, key=lambda point: (point.time, point.error or 0)):
+        sound = point.candidate.status in ("met", "missed")
+        if sound and point.error is not None and point.error < least:
+            least = point.error
+            yield point
 
 
 def _frame(axes: _Axes, limit: float | None, error: str, time: str) -> Iterator[str]:

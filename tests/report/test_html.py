@@ -149,6 +149,14 @@ def test_every_trial_is_drawn_or_counted():
     assert f"V{y}H{x}" in chart.find("*[@class='front']").get("d")
 
 
+def test_the_front_leaves_out_a_trial_that_proved_slower_when_timed_again():
+    figures = [(1.0, 9e-4), (1.2, 7e-4), (1.1, 5e-4)]
+    trials = [summaries.candidate(i, "mix", *each) for i, each in enumerate(figures)]
+    chart, _, centres = drawn(with_trials(*trials).model_copy(update={"front": (0, 1, 2)}))
+    (x0, y0), (x2, y2) = centres[0], centres[2]
+    assert chart.find("*[@class='front']").get("d") == f"M{x0} {y0}V{y2}H{x2}"
+
+
 def test_a_chart_with_only_failures_is_still_a_chart():
     assert drawn(with_trials(summaries.candidate(0, "fp16", None, None, "failed")))[2] == {}
 
