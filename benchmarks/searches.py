@@ -35,12 +35,14 @@ from autotune.policy import Options, Policy, policy_key
 from autotune.precision.constraints import Constraints, first_groups
 from autotune.precision.rewrite import rewrite
 from autotune.search import acquisition
+from autotune.search.models import error
 from autotune.search.space import Point, Space
 
 ABLATIONS: dict[str, AbstractContextManager[Any]] = {
     "no local search": patch.object(acquisition, "NEIGHBOURS", 0),
     "one knapsack draw": patch.object(acquisition, "KNAPSACK_DRAWS", 1),
     "no impatience": patch.object(acquisition, "IMPATIENCE", 1),
+    "independent luck": patch.object(error, "SHARED_LUCK", 0),
 }
 TPE = "plain TPE"
 
@@ -97,7 +99,7 @@ class Cell:
                 built[key] = self.evaluate(space.policy(point))
             trial.set_constraint("error", min(built[key][1] / self.budget, 1e9) - 1)
             study.tell(trial, built[key][0])
-        return min((ms for ms, error in built.values() if error <= self.budget), default=math.inf)
+        return min((ms for ms, found in built.values() if found <= self.budget), default=math.inf)
 
     def exhaustive(self) -> float:
         space = self.space
@@ -105,7 +107,7 @@ class Cell:
         points = (Point(choices, Options(tf32=tf32)) for choices in every for tf32 in (False, True))
         policies = {policy_key(policy): policy for policy in map(space.policy, points)}
         return min(
-            ms for ms, error in map(self.evaluate, policies.values()) if error <= self.budget
+            ms for ms, found in map(self.evaluate, policies.values()) if found <= self.budget
         )
 
 
@@ -126,6 +128,7 @@ def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.disable(logging.WARNING)
     changes: dict[str, list[tuple[float, int]]] = {name: [] for name in given.variants}
+    counts = []
     for cell in cells(given.seeds):
         full: tuple[float, autotune.Result] | None = None
         for name, found in changes.items():
@@ -137,6 +140,10 @@ def main() -> None:
             with ABLATIONS[name]:
                 ms, result = cell.tune()
             found.append((math.log(ms / full[0]), result.trials - full[1].trials))
+        counts += [full[1].trials] if full else []
+    if counts:
+        few = sum(count <= 20 for count in counts)
+        print(f"{np.mean(counts):.1f} builds on average, and at most 20 in {few} of {len(counts)}")
     print("| Variant | Cells | Latency | Builds |\n|---|---|---|---|")
     for name, found in changes.items():
         table = np.array([row for row in found if math.isfinite(row[0])]) * [100, 1]
