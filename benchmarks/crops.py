@@ -3,7 +3,7 @@
     python benchmarks/crops.py models/resnet50
     python benchmarks/inputs.py models/resnet50/crops.npz crops.npz
     autotune models/resnet50/model.onnx --data crops.npz --labels models/resnet50/labels.npy \\
-        --task benchmarks/crops.py:score --max-drop 0.01 --precisions fp16,fp32
+        --task benchmarks/crops.py:score --max-drop 0.005
 
 The crops are model-labelled, by the original model's own first choice.
 """
