@@ -49,9 +49,11 @@ def constrain(trt: Any, network: Any, config: Any, wanted: Mapping[str, int]) ->
         config.set_flag(trt.BuilderFlag.INT8)
     if not fp16:
         return Recipe(weakly_typed=True, int8=int8)
-    flag = trt.BuilderFlag
-    config.set_flag(flag.FP16)
-    config.set_flag(flag.PREFER_PRECISION_CONSTRAINTS if int8 else flag.OBEY_PRECISION_CONSTRAINTS)
+    config.set_flag(trt.BuilderFlag.FP16)
+    if int8:
+        config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    else:
+        config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     kinds, floats = trt.LayerType, (trt.float32, trt.float16)
     precisions, output_types = {}, {}
     for layer, kind in list(_float_layers(trt, network, wanted)):
