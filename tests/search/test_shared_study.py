@@ -30,6 +30,12 @@ def execute(statement):
     engine.dispose()
 
 
+def disconnect(database):
+    name = sqlalchemy.make_url(database).database
+    connections = f"from pg_stat_activity where datname = '{name}'"
+    execute(f"select pg_terminate_backend(pid, 60000) {connections}")
+
+
 def changed(url, **parts):
     return sqlalchemy.make_url(url).set(**parts).render_as_string(hide_password=False)
 
@@ -212,11 +218,26 @@ def test_another_set_up_is_turned_away_with_the_reason(site, database):
 
 def test_a_dropped_connection_is_made_again(site, database):
     run = site.start("--storage", database, faults={("build", 2): "wait"}).reach("build", 2)
-    name = sqlalchemy.make_url(database).database
-    connections = f"from pg_stat_activity where datname = '{name}'"
-    execute(f"select pg_terminate_backend(pid, 60000) {connections}")
+    disconnect(database)
     run.rig.release()
     assert run.finish().result["trials"] == 5
+
+
+def test_a_poll_survives_a_connection_that_drops_in_the_middle(database):
+    def drop(*_):
+        disconnect(database)
+
+    policy = Policy.uniform("fp16")
+    with join(database) as joined:
+        ask(joined, policy)
+        joined.tell(passed(policy))
+        joined.keep("note", 1)
+        for read in (lambda: len(joined.trials()), lambda: joined.recall("note")):
+            sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", drop, once=True)
+            try:
+                assert read() == 1
+            finally:
+                sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", drop)
 
 
 def test_a_refused_login_does_not_show_the_password(site, database):
