@@ -94,10 +94,7 @@ def test_a_quantised_engine_has_its_formats_error(backend, tmp_path, form, low, 
     model, inputs = two_layers(), sample()
     policy = Policy(default=form, calibration=by_largest(model, inputs))
     with load(backend, tmp_path, model, policy) as runner:
-        found = runner.run(inputs)
-    if backend.environment().runtime == "TensorRT-RTX" and np.isinf(found["y"]).any():
-        pytest.xfail("on Hopper it rounds the sum of the steps to fp16 before it scales it")
-    assert low < error(model, found, inputs) < high
+        assert low < error(model, runner.run(inputs), inputs) < high
 
 
 def test_a_quantised_convolution_runs_beside_an_fp32_one(backend, tmp_path):
