@@ -26,10 +26,10 @@ from autotune.search.setting import Observed, Setting
 from autotune.search.space import Point, Stock, as_array, lies_in, narrowed
 from autotune.tensors import Array
 
+CLEAR_GAIN = 0.98  # of the latency
 _MOST_REPAIRS = 2
 _BUILDS_PER_REPAIR = 24
 _WORTH_REPAIRING = 0.95  # of the best candidate's latency
-_CLEAR_GAIN = 0.98  # of the latency
 _NEAR_MISS = 10.0  # times the budget
 _FAR_LESS = 10.0
 _NEARLY_ACCEPTED = 0.3  # the log of a predicted load
@@ -105,7 +105,7 @@ class Assessment:
     def fruitless(self) -> int:
         """How many builds were sampled since the last clear gain, or a finalist's rejection."""
         since = takewhile(lambda e: not isinstance(e, Rejected), reversed(self.history.entries))
-        tied = (c for c in self.accepted if _CLEAR_GAIN * c.score <= self.accepted[0].score)
+        tied = (c for c in self.accepted if CLEAR_GAIN * c.score <= self.accepted[0].score)
         best = min((each.trial.number for each in tied), default=math.inf)
         new = (e for e in since if isinstance(e, Trial) and not e.reused and e.number > best)
         return sum(each.origin is Origin.SAMPLED for each in new)

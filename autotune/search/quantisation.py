@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from autotune.search.assessment import Assessment
+from autotune.search.assessment import CLEAR_GAIN, Assessment
 from autotune.search.history import Origin, Proposal
 from autotune.search.space import Point, Stock, narrowed
 from autotune.tensors import Array
 
 MOST_BUILDS_WITHOUT_GAIN = 5
-_FASTER = 0.98
 
 
 def is_settled(now: Assessment) -> bool:
@@ -38,7 +37,7 @@ def usable(now: Assessment, pending: Sequence[Point]) -> Array:
     space, allowed = now.setting.space, now.allowed
     tried = [each for each in now.trials if space.quantises(each.point)]
     plain = min((c.score for c in now.accepted if not space.quantises(c.point)), default=np.inf)
-    gains = any(each.good and each.score < _FASTER * plain for each in tried)
+    gains = any(each.good and each.score < CLEAR_GAIN * plain for each in tried)
     if not gains and len(tried) + sum(map(space.quantises, pending)) >= MOST_BUILDS_WITHOUT_GAIN:
         allowed = narrowed(allowed, space.is_quantised)
     if now.best and is_settled(now):

@@ -16,7 +16,7 @@ from autotune.search.acquisition import Acquisition
 from autotune.search.assessment import Assessment
 from autotune.search.faults import role_tests
 from autotune.search.history import Origin, Proposal
-from autotune.search.seeds import MOVED_LABEL, MOVED_SCALES
+from autotune.search.seeds import MOVED_SCALES
 from autotune.search.space import Point, Space, Stock, lies_in
 
 Pending = Mapping[str, Policy]
@@ -92,8 +92,9 @@ def _in_order(now: Assessment, pending: Pending, seed: int) -> Iterator[Proposal
     best, seeds, settled = now.best, setting.seeds, quantisation.is_settled(now)
     building = [space.point(policy) for policy in pending.values()]
     if settled:
+        moved = [s for s in seeds if s.origin is Origin.SEED and s.policy.options.move_key_scales]
         plain = (Stock.FP16, Stock.FP32)
-        yield from (s for s in seeds if space.stock(s.policy) in plain or s.label == MOVED_LABEL)
+        yield from (s for s in seeds if space.stock(s.policy) in plain or s in moved)
         if not quantisation.usable(now, building)[:, space.is_quantised].any():
             return
         seeds = list(quantisation.seeds(now))

@@ -10,7 +10,7 @@ from autotune.search.history import Origin, Proposal
 from autotune.search.space import Point, Space, Stock
 from autotune.tensors import Array
 
-MOVED_LABEL, MOVED_SCALES = "fp16, scales moved", {"move_key_scales": True}
+MOVED_SCALES = {"move_key_scales": True}
 """It saves whole kernels, so unlike the other options it is priced at the start."""
 
 
@@ -30,7 +30,7 @@ def seeds(space: Space, in_range: Array, saved: Policy | None) -> list[Proposal]
         points.append((label, Point(tuple(np.where(kept, choices, fp32).tolist()), usual)))
     if MOVED_SCALES in space.alternatives:
         moved = usual.model_copy(update=MOVED_SCALES)
-        points.append((MOVED_LABEL, space.uniform("fp16", "fp16", moved)))
+        points.append(("fp16, scales moved", space.uniform("fp16", "fp16", moved)))
     if usual.layout != space.base.layout:  # so that each stock policy gets its best layout
         fp16_options = space.base.model_copy(update={"tf32": True})
         fp32_options = usual.model_copy(update={"tf32": False})
