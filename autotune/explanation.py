@@ -16,6 +16,8 @@ Cause = Literal[
 class Finding(BaseModel):
     layer: str
     operator: str
+    module: str | None = None
+    """The PyTorch module that holds it, where the exporter recorded that."""
     precision: str | None
     """What the policy gives it; null for a layer that only moves or picks values."""
     cause: Cause

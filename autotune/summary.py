@@ -95,6 +95,8 @@ class Layer(_Record):
     name: str
     operator: str
     precision: str
+    module: str | None = None
+    """The PyTorch module that holds it, where the exporter recorded that."""
     role: str | None = None
     """What it is for, such as QKV or a stage of convolutions."""
     share: float | None = None

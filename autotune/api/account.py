@@ -163,10 +163,16 @@ def _weights(outcome: Outcome) -> Array | float:
 def _reasons(outcome: Outcome) -> dict[int, str]:
     """Why each group that is not in fp16 is raised."""
     setting, point = outcome.final.setting, outcome.chosen.point
-    kept = [setting.space.index["fp16"], *np.flatnonzero(setting.space.is_quantised)]
+    fp16 = setting.space.index["fp16"]
+    kept = [fp16, *np.flatnonzero(setting.space.is_quantised)]
     raised = [g for g, choice in enumerate(point.choices) if choice not in kept]
     shares = setting.sensitivity.shares_by_check()
     reasons = {g: why for g in raised if (why := _need(outcome, g, shares[g].max(initial=0)))}
+    if unexplained := [g for g in raised if g not in reasons]:
+        errors = outcome.final.errors
+        taken = errors.terms(point.options.tf32, errors.sample(0, np.random.default_rng(0)))
+        needed = [g for g in unexplained if taken[g, fp16] > 1]
+        reasons |= dict.fromkeys(needed, "in fp16 it alone is predicted to take the budget")
     minor = [g for g in raised if g not in reasons]
     cheap = _cheap(setting, point, minor)
     costly = [g for g in minor if g not in cheap]

@@ -187,12 +187,12 @@ class _Explainer:
     def _finding(
         self, layer: str, cause: Cause, detail: str, share: float | None = None
     ) -> Finding:
-        node = self.layers.by_name[layer].node
-        precision = self.precisions.get(layer)
+        found = self.layers.by_name[layer]
         return Finding(
             layer=layer,
-            operator=node.op_type,
-            precision=precision,
+            operator=found.node.op_type,
+            module=found.module,
+            precision=self.precisions.get(layer),
             cause=cause,
             detail=detail,
             share=share,

@@ -236,6 +236,7 @@ def plain_layers(problem: Problem, policy: Policy) -> list[Layer]:
             name=name,
             operator=layers.by_name[name].node.op_type,
             precision=precision,
+            module=layers.by_name[name].module,
             role=role_of[name],
             reason=None if precision == "fp16" else "set by the policy",
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,6 +47,13 @@ class Layer:
     @property
     def is_product(self) -> bool:
         return self.role is Role.ACTIVE and self.node.op_type in PRODUCTS
+
+    @property
+    def module(self) -> str | None:
+        """The PyTorch module that holds it. The dynamo exporter leaves that out of node names."""
+        notes = {note.key: str(note.value) for note in self.node.metadata_props}
+        scopes = re.findall("'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))
+        return next(filter(None, reversed(scopes[:-1])), None)  # the last is the operation
 
     @property
     def float_inputs(self) -> list[str]:

@@ -14,7 +14,11 @@ from autotune.summary import Layer
 FEW_LAYERS = 25
 """So many are plainer in a list than summed up."""
 _STRETCHES = 12
-_NUMBERED_SCOPE = re.compile(r".*?\d(?=/)")
+_BLOCK_SCOPES = (
+    r"(.*?[./])??\d+(?=[./]|$)",  # an item of a list: /dinov2/encoder/layer.3, features.3
+    r".*?\d(?=/|$)",  # a numbered scope: /stage2
+    r"/?[^/]*",  # the outermost
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def by_role(layers: Sequence[Layer]) -> list[Part]:
 
 def by_block(layers: Sequence[Layer]) -> list[Part]:
     """In the graph's order. Where most names have no scope, blocks are equal stretches of it."""
-    names = [_block(layer.name) for layer in layers]
+    names = [_block(layer.module or layer.name.rpartition("/")[0]) for layer in layers]
     if 2 * names.count("") >= len(names) or not 1 < len(set(names)) <= len(names) / 2:
         size = max(math.ceil(len(layers) / _STRETCHES), 1)
         stretches = (layers[start : start + size] for start in range(0, len(layers), size))
@@ -55,11 +59,8 @@ def largest_first(parts: Iterable[Part]) -> list[Part]:
     return sorted(parts, key=lambda p: (-(p.share or 0), -p.raised.total(), -p.precisions.total()))
 
 
-def _block(name: str) -> str:
-    """The first numbered scope, as in /encoder/layer.3, or else the outermost."""
-    if numbered := _NUMBERED_SCOPE.match(name):
-        return numbered[0]
-    return name[: max(name.find("/", 1), 0)]
+def _block(scope: str) -> str:
+    return next(found[0] for each in _BLOCK_SCOPES if (found := re.match(each, scope)))
 
 
 def _parts(names: Sequence[str], layers: Sequence[Layer]) -> list[Part]:

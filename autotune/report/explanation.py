@@ -28,7 +28,7 @@ def print_explanation(found: Explanation, top: int, console: Console) -> None:
     page.say("Layers by their share of the error (shares are simulated)", "bold")
     for rank, layer in enumerate(found.layers[:top], 1):
         share = "" if layer.share is None else f"{layer.share:.1%}, "
-        kind = ", ".join(filter(None, (layer.operator, layer.precision)))
+        kind = ", ".join(filter(None, (layer.operator, layer.module, layer.precision)))
         page.verbatim(f"{rank:3}. {layer.layer} ({kind})")
         page.say(f"{share}{layer.cause}: {layer.detail}", indent=5)
         if layer.raise_with:

@@ -150,8 +150,9 @@ def _print_layers(page: Page, layers: Sequence[Layer]) -> None:
         heading = f"{wording.count(len(members), 'layer')} in {precision}"
         page.say(f"{heading}: {reason}" if reason else heading, indent=2)
         for layer in members[:names]:
-            share = f", {wording.percent(layer.share)} of fp16's error" if layer.share else ""
-            page.verbatim(f"    {layer.name} ({layer.operator}{share})")
+            share = f"{wording.percent(layer.share)} of fp16's error" if layer.share else None
+            facts = ", ".join(filter(None, (layer.operator, layer.module, share)))
+            page.verbatim(f"    {layer.name} ({facts})")
         if len(members) > names:
             page.say(f"and {len(members) - names:,} more", "dim", indent=4)
     if rest := sum(map(len, list(groups.values())[_MAX_GROUPS:])):

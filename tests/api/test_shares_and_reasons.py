@@ -5,6 +5,7 @@ import pytest
 from nets import net, normal, samples_for
 
 import autotune
+from autotune.api.explaining import explain
 
 RNG = np.random.default_rng(0)
 
@@ -46,6 +47,44 @@ def test_an_overflow_leaves_the_shares_to_the_other_layers():
     result = tune(model, 1.0, trials=2)
     assert by_name(result, "share") == {"big": None, "small": None, "y": pytest.approx(1)}
     assert by_name(result, "reason")["big"] == "overflows in fp16"
+
+
+def test_a_layer_is_shown_with_the_pytorch_module_that_its_exporter_recorded(tmp_path):
+    model = net(
+        """g (float[8,32] x) => (float[8,32] y) {
+            inner = MatMul(x, w)
+            top = MatMul(inner, w)
+            y = MatMul(top, w)
+        }""",
+        w=normal(RNG, 32, 32),
+    )
+    scopes = ["", "blocks.0", "blocks.0.<fc>", "linear"], ["", "matmul"]
+    for node, each in zip(model.graph.node, scopes, strict=False):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(each))
+    expected = {"inner": "blocks.0.<fc>", "top": None, "y": None}
+    given = {"data": samples_for(model, 4), "backend": "simulate"}
+    result = autotune.tune(model, 1e-2, trials=2, **given)
+    result.save(tmp_path)
+    assert by_name(result.to_dict(), "module") == expected
+    assert "&lt;fc&gt;" in (tmp_path / "report.html").read_text("utf-8")
+    found = explain(model, **given)
+    assert {each.layer: each.module for each in found.layers} == expected
+
+
+def test_a_small_source_that_would_take_the_whole_budget_is_not_raised_for_being_cheap():
+    model = net(
+        """g (float[256,256] x) => (float[256,256] y) {
+            small = Tanh(x)
+            mixed = MatMul(small, w)
+            shifted = Add(mixed, far)
+            y = Sub(shifted, far)
+        }""",
+        w=np.linalg.qr(normal(RNG, 256, 256))[0],
+        far=np.float32(20),
+    )
+    result = tune(model, 1e-5, trials=2)
+    assert result["met"] and by_name(result, "share")["small"] < 0.005
+    assert by_name(result, "reason")["small"] == "in fp16 it alone is predicted to take the budget"
 
 
 def test_layers_that_cost_much_together_are_not_called_cheap():

@@ -77,6 +77,25 @@ def test_blocks_are_the_first_numbered_scopes_in_the_graph_s_order():
     ]
 
 
+@pytest.mark.parametrize(
+    ("scopes", "blocks"),
+    [
+        (["/gpt2/h.0/attn", "/gpt2/h.1/mlp/fc"], ["/gpt2/h.0", "/gpt2/h.1"]),
+        (["/stage1/conv2", "/stage2/conv2"], ["/stage1", "/stage2"]),
+        (["vit2.layers.0.fc1", "vit2.layers.10.mlp.0"], ["vit2.layers.0", "vit2.layers.10"]),
+        (["0.body.1", "head.fc"], ["0", "head.fc"]),
+    ],
+)
+def test_a_block_is_an_item_of_a_list_before_any_scope_that_ends_in_a_digit(scopes, blocks):
+    found = [
+        Layer(name=f"{scope}/Add", operator="Add", precision="fp32")
+        if scope.startswith("/")
+        else Layer(name="node_add", module=scope, operator="Add", precision="fp32")
+        for scope in 2 * scopes
+    ]
+    assert [block.name for block in by_block(found)] == blocks
+
+
 def test_names_without_scopes_are_summed_up_in_stretches():
     blocks = by_block(layers(*(f"p2o.Add.{i}" for i in range(100))))
     assert (len(blocks), blocks[0].name) == (12, "p2o.Add.0 to p2o.Add.8")
