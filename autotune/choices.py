@@ -16,7 +16,7 @@ class Choice(BaseModel):
     cost: float
     """Its time over the first build's; in simulation, modelled."""
     errors: dict[str, float | None]
-    """By metric, the worst output's."""
+    """By metric, the worst output's. One that can see no error in any output is left out."""
     differing: int | None
     """The most values of an integer or boolean output that differ in one sample, if it has any."""
     task: Score | None

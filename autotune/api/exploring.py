@@ -34,7 +34,8 @@ from autotune.measure.identity import study_identity
 from autotune.measure.prepare import add_scorer, prepare
 from autotune.measure.problem import Problem
 from autotune.measure.session import Session
-from autotune.metrics import METRICS
+from autotune.measure.vetting import is_blind
+from autotune.metrics import ABS, METRICS
 from autotune.precision.constraints import Constraints
 from autotune.search.assessment import Assessment
 from autotune.search.history import History
@@ -161,8 +162,9 @@ def _choices(session: Session, search: Search, now: Assessment, scored: Problem)
         trial = each.trial.with_timing(timings.get(each.trial.key))
         seen = session.run(tasks.survey, search.engines.engine(trial), checks, scored.scorer)
         worst = {
-            name: max(seen.readings[c.label].error for c in checks if c.label.startswith(name))
+            name: max(seen.readings[label].error for label in labels)
             for name in _SHOWN
+            if (labels := [c.label for c in checks if c.label.startswith(f"{name} ")])
         }
         exact = [seen.readings[c.label].error for c in checks if c.exact]
         safe = max(np.max(cautious.acceptance.load(each)), floor)
@@ -183,13 +185,14 @@ def _choices(session: Session, search: Search, now: Assessment, scored: Problem)
 
 
 def _surveyed(scored: Problem) -> tuple[Check, ...]:
-    """Each floating-point output in every metric, the other outputs, and then any task."""
+    """Each floating-point output in every metric that suits it, the other outputs, and any task."""
     found = [
         replace(check, label=f"{name} {check.label}", metric=METRICS[name])
         for check in scored.checks
         if not check.exact
         for name in _SHOWN
     ]
+    found = [c for c in found if c.metric is ABS or not is_blind(c, scored.expected)]
     found += [replace(check, label=f"= {check.label}") for check in scored.checks if check.exact]
     task = [c for c in scored.budget.checks(scored.layers.model.outputs) if c.steering]
     return (*found, *task)

@@ -55,7 +55,7 @@ def unchecked(
             cause = "the output is empty on every sample; give --data on which it is not"
         elif next(_values(check, expected), None) is None:
             cause = "the slices leave no value of the output for it"
-        elif measured and all(map(metric.blind, _values(check, expected))):
+        elif measured and is_blind(check, expected):
             cause = (
                 f"{metric.name} compares the values of a row with one another, and no row has "
                 "two to tell apart; use another --metric"
@@ -75,6 +75,11 @@ def unchecked(
     if ignored := [part.label for part in parts if part.limit == math.inf]:
         found.append(f"the budget ignores {some(ignored)}, so any error there passes")
     return found
+
+
+def is_blind(check: Check, expected: Iterable[Tensors]) -> bool:
+    """Whether its metric would overlook any error on these outputs."""
+    return all(map(check.metric.blind, _values(check, expected)))
 
 
 def _values(check: Check, expected: Iterable[Tensors]) -> Iterator[Array]:

@@ -72,6 +72,14 @@ def test_on_a_gpu_each_policy_is_built_once_and_timed(tmp_path, monkeypatch):
     assert all(each.latency_ms for each in found.choices)
 
 
+def test_a_single_score_has_no_cosine(tmp_path):
+    text = "g (float[4, 8] x) => (float[4, 1] y) { y = MatMul(x, w) }"
+    model = nets.net(text, w=nets.normal(np.random.default_rng(0), 8, 1))
+    given = {"data": nets.samples_for(model, 2), "backend": "simulate"}
+    choices = explore(model, tmp_path / "journal", terms=Terms(), **given).choices
+    assert {tuple(each.errors) for each in choices} == {("abs", "rel", "rmse")}
+
+
 def test_a_policy_that_overflows_has_no_budget(tmp_path):
     text = "g (float[4, 8] x) => (float[4, 8] y) { a = Mul(x, k) b = Mul(a, a) y = Sqrt(b) }"
     model = nets.net(text, k=np.float32(1e3))
