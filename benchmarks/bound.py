@@ -68,7 +68,7 @@ def resampled(
         checks=checks,
         budget=Budget.parse(limit),
         floating=[True],
-        items=Items(True, {0: range(seen)}, {}),
+        items=Items(rows=True, counted={0: range(seen)}, searched=[0]),
     )
     setting = Setting(problem, None, None, margin)
     candidates = [_candidate(index, rows) for index, rows in enumerate(searched)]

@@ -16,6 +16,7 @@ from autotune.graph.load import load_model
 from autotune.measure import tasks
 from autotune.measure.context import Context
 from autotune.measure.examine import Examination
+from autotune.measure.items import batch_size
 from autotune.measure.session import Session
 from autotune.policy import Options, Policy
 from autotune.workers.pool import Task
@@ -81,7 +82,8 @@ def item_errors(context: Context, built: Built, sets: Sequence[range]) -> list[l
 
     def errors(index: int) -> list[float]:
         (reading,) = problem.judge(index, runner.run(problem.samples[index]))[0].values()
-        return [reading.error] if reading.rows is None else reading.rows.tolist()
+        rows = batch_size(problem.checks, problem.expected[index]) or 1  # a NaN fails them all
+        return [reading.error] * rows if reading.rows is None else reading.rows.tolist()
 
     with context.backend.load(built.engine, built.options) as runner, context.gpu(alone=False):
         return [[error for index in indices for error in errors(index)] for indices in sets]
