@@ -166,7 +166,8 @@ def _print_quantised(page: Page, layers: Sequence[Layer], lowered: Counter[str])
         page.say("The largest shares of the error from quantising (simulated):", indent=2)
     for layer in sorted(probed, key=lambda layer: -(layer.quantised_share or 0))[:_MAX_NAMES]:
         share = wording.percent(layer.quantised_share or 0)
-        page.verbatim(f"    {layer.name} ({layer.precision}, {share}): {layer.reason}")
+        facts = ", ".join(filter(None, (layer.module, layer.precision, share)))
+        page.verbatim(f"    {layer.name} ({facts}): {layer.reason}")
 
 
 def _print_blocks(page: Page, layers: Sequence[Layer]) -> None:
