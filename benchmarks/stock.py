@@ -82,8 +82,10 @@ def item_errors(context: Context, built: Built, sets: Sequence[range]) -> list[l
 
     def errors(index: int) -> list[float]:
         (reading,) = problem.judge(index, runner.run(problem.samples[index]))[0].values()
+        if reading.rows is not None:
+            return reading.rows.tolist()
         rows = batch_size(problem.checks, problem.expected[index]) or 1  # a NaN fails them all
-        return [reading.error] * rows if reading.rows is None else reading.rows.tolist()
+        return [reading.error] * rows
 
     with context.backend.load(built.engine, built.options) as runner, context.gpu(alone=False):
         return [[error for index in indices for error in errors(index)] for indices in sets]

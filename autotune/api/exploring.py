@@ -192,6 +192,7 @@ def _surveyed(scored: Problem) -> tuple[Check, ...]:
         if not check.exact
         for name in _SHOWN
     ]
+    # Every metric is blind to an output that is always empty, but a budget needs `abs`.
     found = [c for c in found if c.metric is ABS or not is_blind(c, scored.expected)]
     found += [replace(check, label=f"= {check.label}") for check in scored.checks if check.exact]
     task = [c for c in scored.budget.checks(scored.layers.model.outputs) if c.steering]
