@@ -211,13 +211,13 @@ class _Prober(Writer):
 class _OneEffect(Quantisers):
     writer: _Prober
 
-    def activation(self, name: str, largest: float, form: Format) -> str:
+    def activation(self, name: str, largest: float, form: Format, into: int | None = None) -> str:
         if self.writer.tensor not in (None, name):
             return name
         return self.writer.once(name, lambda: self._changed(name, largest, form))
 
-    def weight(self, name: str, site: Site, form: Format) -> str:
-        return name if self.writer.tensor else super().weight(name, site, form)
+    def weight(self, name: str, site: Site, form: Format, into: int | None = None) -> str:
+        return name if self.writer.tensor else super().weight(name, site, form, into)
 
     def _changed(self, name: str, largest: float, form: Format) -> str:
         """To be sure of clipping something in so few rows, it clips at half their largest value."""

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import NodeProto
 
 from autotune.errors import InputError, some
-from autotune.formats import FP8, FP16, INT8, Format
+from autotune.formats import FP8, FP16, FP32, INT8, Format
 from autotune.graph.quantisable import Site
 from autotune.graph.weights import Weight, limits, numpy_type, saturate
 from autotune.graph.writer import Writer
@@ -78,12 +78,29 @@ class Quantisers:
         self._biases = {s.bias.node: name for name, s in self.sites.items() if s.bias}
         self._shortcuts = {s.shortcut.node: name for name, s in self.sites.items() if s.shortcut}
 
-    def rewire(self, node: NodeProto, *, raised: bool = False) -> None:
-        """An Add that is `raised` above fp16 keeps its shortcut as it is."""
+    def emit(self, node: NodeProto, *, raised: bool = False) -> None:
+        """An Add that is `raised` above fp16 keeps its shortcut as it is.
+
+        A quantised matrix product is written in fp32, and its result is cast. TensorRT-RTX stores
+        the sum in the product's type before it applies the scales, and in fp16 that overflows.
+        """
+        writer, result = self.writer, node.output[0]
+        widens = node.name in self.sites and node.op_type != "Conv" and writer.types[result] == FP16
+        self.rewire(node, raised=raised, into=FP32 if widens else None)
+        if widens:
+            node.input[2:] = [self._in_fp32(bias) for bias in node.input[2:] if bias]
+            node.output[0] = writer.tensor_names.fresh(f"{result}/sum")
+            writer.types[node.output[0]] = FP32
+        writer.keep(node)
+        if widens:
+            writer.cast(node.output[0], FP16, result)
+
+    def rewire(self, node: NodeProto, *, raised: bool = False, into: int | None = None) -> None:
+        """A product reads its operands in the type `into`, or else in their own."""
         if site := self.sites.get(node.name):
-            form = self.forms[node.name]
-            node.input[0] = self.activation(node.input[0], self.ranges[node.name].input, form)
-            node.input[1] = self.weight(node.input[1], site, form)
+            form, measured = self.forms[node.name], self.ranges[node.name]
+            node.input[0] = self.activation(node.input[0], measured.input, form, into)
+            node.input[1] = self.weight(node.input[1], site, form, into)
         if (layer := self._biases.get(node.name)) and (text := self.ranges[layer].bias):
             self._correct(node, layer, unpack(text))
         if (layer := self._shortcuts.get(node.name)) and not raised:
@@ -92,12 +109,12 @@ class Quantisers:
                 name = node.input[port.position]
                 node.input[port.position] = self.activation(name, largest, self.forms[layer])
 
-    def activation(self, name: str, largest: float, form: Format) -> str:
+    def activation(self, name: str, largest: float, form: Format, into: int | None = None) -> str:
         """Readers with one range share the quantiser, or none could fuse into its producer."""
-        pair = partial(self._pair, name, scale_for(largest, form), form)
-        return self.writer.once((name, largest, form.quantum), pair)
+        pair = partial(self._pair, name, scale_for(largest, form), form, into)
+        return self.writer.once((name, largest, form.quantum, into), pair)
 
-    def weight(self, name: str, site: Site, form: Format) -> str:
+    def weight(self, name: str, site: Site, form: Format, into: int | None = None) -> str:
         """It is stored on the grid, so that rounding it to fp16 moves it to no other step."""
         writer, data_type = self.writer, self.writer.types[name]
         source = writer.source.weights[site.weight]
@@ -106,18 +123,28 @@ class Quantisers:
             return saturate(quantised_weight(source, site, form)[0], data_type)
 
         stored = writer.constant(Weight(data_type, site.shape, values), f"{site.weight}/grid")
-        return self._pair(stored, quantised_weight(source, site, form)[1], form, axis=site.axis)
+        scales = quantised_weight(source, site, form)[1]
+        return self._pair(stored, scales, form, into, axis=site.axis)
 
-    def _pair(self, name: str, scale: Array, form: Format, **axis: int) -> str:
-        writer, data_type, wish = self.writer, self.writer.types[name], f"{name}/{form.name}"
-        zero = np.zeros(scale.shape, numpy_type(form.quantum))
-        constants = [
-            writer.constant(Weight.of(scale.astype(numpy_type(data_type))), f"{wish}/scale"),
-            writer.constant(Weight.of(zero), f"{wish}/zero"),
-        ]
-        steps = writer.op("QuantizeLinear", [name, *constants], form.quantum, wish, None, **axis)
-        wish += "/dequantised"
-        return writer.op("DequantizeLinear", [steps, *constants], data_type, wish, None, **axis)
+    def _pair(self, name: str, scale: Array, form: Format, into: int | None, **axis: int) -> str:
+        writer, own, wish = self.writer, self.writer.types[name], f"{name}/{form.name}"
+        into = into or own
+        scales = {
+            each: writer.constant(Weight.of(scale.astype(numpy_type(each))), f"{wish}/scale")
+            for each in dict.fromkeys([own, into])
+        }
+        zeros = Weight.of(np.zeros(scale.shape, numpy_type(form.quantum)))
+        zero = writer.constant(zeros, f"{wish}/zero")
+        inputs = [name, scales[own], zero]
+        steps = writer.op("QuantizeLinear", inputs, form.quantum, wish, None, **axis)
+        inputs = [steps, scales[into], zero]
+        return writer.op("DequantizeLinear", inputs, into, f"{wish}/dequantised", None, **axis)
+
+    def _in_fp32(self, name: str) -> str:
+        writer = self.writer
+        if weight := writer.weights.get(name):
+            return writer.constant(weight.converted(FP32), f"{name}/fp32")
+        return writer.cast(name, FP32)
 
     def _correct(self, node: NodeProto, layer: str, shift: Array) -> None:
         writer, site = self.writer, self.sites[layer]

@@ -133,8 +133,7 @@ class _PolicyWriter(RetypingWriter):
                     node.input[index] = self.read_for_cast(name, data_type)
                 else:
                     node.input[index] = self.read(name, data_type)
-            self.quantisers.rewire(node, raised=data_type != FP16)
-            self.keep(node)
+            self.quantisers.emit(node, raised=data_type != FP16)
         for name in layer.float_outputs:
             self.restore(name)
 
@@ -188,8 +187,7 @@ class _WeakWriter(_PolicyWriter):
             if node.op_type in ("Pad", "Clip"):
                 self._retype_attributes(node, FP16)
             self._narrow.update(layer.float_outputs)
-        self.quantisers.rewire(node, raised=self.plan.types.get(node.name) != FP16)
-        self.keep(node)
+        self.quantisers.emit(node, raised=self.plan.types.get(node.name) != FP16)
 
     def _in_range(self, name: str) -> str:
         masked, faint = name in self.layers.masked, name in self.layers.faint

@@ -67,6 +67,16 @@ def test_quantisers_are_symmetric_and_weights_go_by_output_channel(form, quantum
     assert mixed.opsets[""] == 19
 
 
+@pytest.mark.parametrize("form", ["int8", "fp8"])
+def test_a_matrix_product_is_scaled_in_fp32_and_a_convolution_in_fp16(form):
+    model = rewrite(Layers(load_model(resnet())), policy_for(resnet(), form)).model
+    nodes = {node.name: node for node in model.nodes()}
+    for layer, expected in (("y", FP32), ("a", FP16)):
+        assert {model.types[name] for name in nodes[layer].input} == {expected}
+    (cast,) = (node for node in model.nodes() if nodes["y"].output[0] in node.input)
+    assert (cast.op_type, model.types[cast.output[0]]) == ("Cast", FP16)
+
+
 def test_a_shortcut_shares_its_quantiser_and_none_parts_the_convolution_from_the_add():
     found = readers(rewritten(resnet(), policy_for(resnet(), "int8")))
     main, shortcut = found["sum"]
