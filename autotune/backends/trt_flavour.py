@@ -179,10 +179,18 @@ def timing_cache(trt: Any, config: Any, path: Path | None) -> Iterator[list[str]
     yield [warning] * (usable != path and not usable.exists())
 
     def merged(stored: bytes) -> bytes:
-        latest = config.get_timing_cache()
-        other = config.create_timing_cache(stored) if stored else None
-        fits = other is not None and latest.combine(other, False)
-        return bytes(latest.serialize()) if fits or not stored or usable != path else stored
+        """TensorRT 8 has one entry for all of a compiled region's timings, and combining keeps
+        only one side's. So both orders are tried, for the fuller result."""
+        latest = bytes(config.get_timing_cache().serialize())
+        if not stored:
+            return latest
+        both = max(combined(latest, stored), combined(stored, latest), key=len)
+        return both or (latest if usable != path else stored)
+
+    def combined(first: bytes, second: bytes) -> bytes:
+        cache, other = map(config.create_timing_cache, (first, second))
+        fits = cache is not None and other is not None and cache.combine(other, False)
+        return bytes(cache.serialize()) if fits else b""
 
     _update(usable, merged)
 

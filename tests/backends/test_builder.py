@@ -116,6 +116,20 @@ def test_what_another_build_stored_meanwhile_is_kept(tmp_path, machine, stored):
     assert files(tmp_path) == {"cache": stored}
 
 
+@pytest.mark.parametrize("winner", [0, 1])
+def test_an_entry_that_has_grown_is_kept_whichever_side_combining_prefers(
+    tmp_path, monkeypatch, winner
+):
+    def combine(self, other, ignore_mismatch):
+        self.entries = (self, other)[winner].entries
+        return True
+
+    monkeypatch.setattr(Cache, "combine", combine)
+    build(tmp_path / "cache", "tf32")
+    build(tmp_path / "cache", "fp16")
+    assert files(tmp_path) == {"cache": "L4 fp16 tf32"}
+
+
 @pytest.mark.parametrize("stored", ["T4 theirs", "damaged"])
 def test_a_cache_that_does_not_fit_is_kept_and_another_takes_over(tmp_path, stored):
     path = tmp_path / "cache"
