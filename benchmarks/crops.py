@@ -3,7 +3,7 @@
     python benchmarks/crops.py models/resnet50
     python benchmarks/inputs.py models/resnet50/crops.npz crops.npz
     autotune models/resnet50/model.onnx --data crops.npz --labels models/resnet50/labels.npy \\
-        --task benchmarks/crops.py:score --max-drop 0.005
+        --task benchmarks/rank.py:score --max-drop 0.005
 
 The crops are model-labelled, by the original model's own first choice.
 """
@@ -17,13 +17,6 @@ import sources
 from inputs import batches
 
 BATCHES, BATCH_SIZE = 42, 24
-
-
-def score(outputs: dict[str, np.ndarray], labels: np.ndarray) -> float:
-    """The label's mean reciprocal rank."""
-    logits = outputs["logits"]
-    above = logits > logits[np.arange(len(labels)), labels, None]
-    return float(np.mean(1 / (1 + above.sum(axis=1))))
 
 
 def main(folder: Path) -> None:

@@ -54,6 +54,7 @@ HALVES = {
     "minilm-tensorrt": 0.0359,
     "whisper-tensorrt": 2.2,
     "t5-tensorrt": 0.42,
+    "distilbert-tensorrt": 0.00307,
     "minilm-tensorrt8": 0.0573,
     "minilm-onnxruntime": 0.0194,
     "resnet18-onnxruntime": 0.0214,
@@ -62,9 +63,9 @@ HALVES = {
 STOCK_LIST = TypeAdapter(list[stock.Stock])
 
 
-def budgets(row: str, builds: list[stock.Stock]) -> dict[str, float]:
-    half = HALVES.get(row) or min(b.error for b in builds if b.name == "fp16") / 2
-    return dict(zip(CELLS, (0.12, half, half / 2, 1e-3), strict=True))
+def budget_of(row: str, cell: str) -> float:
+    shares = {"half": 1, "quarter": 0.5}
+    return HALVES[row] * shares[cell] if cell in shares else float(cell)
 
 
 def cells_of(row: str) -> tuple[str, ...]:
@@ -87,24 +88,22 @@ class Row:
         self.work: Path = arguments.results.absolute() / name
         self.layouts = ("nchw", "nhwc") if name == "resnet18-onnxruntime" else ("nchw",)
 
+    def build_stock(self) -> None:
+        if (self.work / "stock.json").exists():
+            return
+        with self._whole_session(self.arguments.jobs) as (session, problem, sets):
+            options = Options(profile=problem.profile)
+            builds = stock.build_all(session, self.folder, options, self.layouts, sets)
+            kept = [stock.moved(b, self.work / f"stock-{i}") for i, b in enumerate(builds)]
+        _write(self.work / "stock.json", STOCK_LIST.dump_python(kept, mode="json"))
+
     def tune(self) -> None:
-        """Build the stock alternatives, tune each cell, and try every engine on fresh samples."""
+        """Tune each cell, and try its winner on fresh samples."""
         cells = [cell for cell in cells_of(self.name) if cell in self.arguments.cells]
         cells = [cell for cell in cells if not self._tuned(cell).exists()]
         if not cells:
             return
-        self._log_to_stderr()
-        self.work.mkdir(parents=True, exist_ok=True)
-        data = [batches(self.folder / name) for name in FILES]
-        bounds = itertools.pairwise(itertools.accumulate(map(len, data), initial=0))
-        sets = list(itertools.starmap(range, bounds))
-        with self._session(list(itertools.chain(*data)), self.arguments.jobs) as (session, problem):
-            if not (self.work / "stock.json").exists():
-                options = Options(profile=problem.profile)
-                builds = stock.build_all(session, self.folder, options, self.layouts, sets)
-                kept = [stock.moved(b, self.work / f"stock-{i}") for i, b in enumerate(builds)]
-                _write(self.work / "stock.json", STOCK_LIST.dump_python(kept, mode="json"))
-            session.fresh_worker()
+        with self._whole_session(1) as (session, problem, sets):
             for cell in cells:
                 found = self._tune_cell(problem, sets[0], cell)
                 if found["met"]:
@@ -130,7 +129,7 @@ class Row:
             _write(self._result(cell), {**found, "ms": ms.get(cell), "stock": rivals})
 
     def _tune_cell(self, problem: Problem, seen: range, cell: str) -> dict[str, Any]:
-        budget = budgets(self.name, self._stock())[cell]
+        budget = budget_of(self.name, cell)
         logging.info("Cell %s, budget %.3g", cell, budget)
         try:
             result = autotune.tune(
@@ -160,6 +159,16 @@ class Row:
             "error": max(math.inf if e is None else e for e in result.errors.values()),
             "precisions": summary["winner"]["precisions"],
         }
+
+    @contextmanager
+    def _whole_session(self, jobs: int | None) -> Iterator[tuple[Session, Problem, list[range]]]:
+        """Over the samples of all the files, with each file's indices."""
+        self._log_to_stderr()
+        self.work.mkdir(parents=True, exist_ok=True)
+        data = [batches(self.folder / name) for name in FILES]
+        bounds = itertools.pairwise(itertools.accumulate(map(len, data), initial=0))
+        with self._session(list(itertools.chain(*data)), jobs) as (session, problem):
+            yield session, problem, list(itertools.starmap(range, bounds))
 
     @contextmanager
     def _session(self, data: list[Tensors], jobs: int | None) -> Iterator[tuple[Session, Problem]]:
@@ -198,7 +207,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("rows", nargs="*", default=ROWS)
     parser.add_argument("--cells", nargs="*", default=CELLS, choices=CELLS)
-    parser.add_argument("--parallel", type=int, default=1, help="rows to tune at once")
+    parser.add_argument("--parallel", type=int, default=1, help="searches and stock sets at once")
     parser.add_argument("--jobs", type=int, help="builds at once in each row")
     parser.add_argument("--trials", type=int, default=40)
     parser.add_argument("--timeout", type=float, help="seconds for each cell")
@@ -206,11 +215,14 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = [Row(name, arguments) for name in arguments.rows]
     with ProcessPoolExecutor(arguments.parallel) as pool:
-        tuning = {row.name: pool.submit(row.tune) for row in rows}
+        work = [
+            (r.name, pool.submit(step, r)) for step in (Row.build_stock, Row.tune) for r in rows
+        ]
+    failures = {name: job.exception() for name, job in work if job.exception()}
     for row in rows:  # one that loads its engines would disturb another's timing
-        row.time()
-    failures = [f"{name}: {t.exception()!r}" for name, t in tuning.items() if t.exception()]
-    sys.exit("\n".join(failures) or None)
+        if row.name not in failures:
+            row.time()
+    sys.exit("\n".join(f"{name}: {error!r}" for name, error in failures.items()) or None)
 
 
 if __name__ == "__main__":
