@@ -115,6 +115,16 @@ def measure(context: Context, policy: Policy, folder: Path) -> Measured:
     return Measured(found.with_findings(examination.findings()).with_timing(timing), built, kernels)
 
 
+def retime(context: Context, built: Built) -> Timing | None:
+    """As a trial is timed, so that the ratio of the two owes nothing to the method."""
+    sample = context.problem.samples[0]
+    with context.backend.load(built.engine, built.options) as runner:
+        with context.gpu(alone=False):
+            runner.run(sample)
+        with context.gpu(alone=True):
+            return undisturbed(runner, sample)
+
+
 def time_in_turn(context: Context, engines: Sequence[Built]) -> list[Timing | None]:
     """Take turns, so that a drifting clock or temperature affects every engine alike.
 

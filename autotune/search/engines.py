@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from autotune.backends.base import Built
 from autotune.errors import BackendError, DiskError, InputError
 from autotune.measure import tasks
+from autotune.measure.drift import Drift
 from autotune.measure.measurement import Timing
 from autotune.measure.session import FIRST_BUILD_SECONDS, Session
 from autotune.search.history import Proposal, Trial
@@ -19,7 +20,6 @@ RETIME_SECONDS = 60.0
 
 _LATER_BUILDS = 20  # times as long as the first may take
 _SHORTEST_LIMIT = 120.0
-_DRIFT = 0.05
 
 
 class Engines:
@@ -34,7 +34,7 @@ class Engines:
         self._built: dict[str, Built] = {}
         self._durations: list[float] = []
         self._baseline: str | None = None
-        self._baseline_ms: list[float] = []
+        self._drift = Drift(session.warn)
         self._retiming: Task | None = None
         self._retimed_at = time.monotonic()
 
@@ -96,7 +96,7 @@ class Engines:
             return dict.fromkeys(keys)
         session.check_gpu_is_free()
         if self._baseline in keys:
-            self._note_baseline(found[keys.index(self._baseline)].median)
+            self._drift.add(found[keys.index(self._baseline)].median)
         return dict(zip(keys, found, strict=True))
 
     def confirm(self, trial: Trial, runs: int) -> tuple[Trial, tasks.Confirmed | None]:
@@ -128,9 +128,10 @@ class Engines:
         if found.unstable or found.fault:
             self._pool.retire_if_idle(task.worker)  # it may have written out of bounds
         if self._baseline is None and found.latency_ms is not None:
-            self._baseline, self._baseline_ms = trial.key, [found.latency_ms]
+            self._baseline = trial.key
+            self._drift.add(found.latency_ms)
         kernels = [(list(kernel.nodes), kernel.ms) for kernel in measured.kernels if kernel.ms]
-        cost = found.latency_ms and found.latency_ms / self._baseline_ms[-1]
+        cost = found.latency_ms and found.latency_ms / self._drift.latency_ms
         return trial.model_copy(update={**dict(found), "kernels": kernels, "cost": cost})
 
     def _retime(self) -> None:
@@ -139,18 +140,10 @@ class Engines:
         if task is not None and task.done:
             self._retiming, self._retimed_at = None, time.monotonic()
             if task.error is None:
-                self._note_baseline(task.value[0].median)
+                self._drift.add(task.value.median)
         elif task is None and due and self._baseline is not None and self._pool.has_room:
-            arguments = ([self._built[self._baseline]],)
-            self._retiming = self._pool.submit(Task(tasks.time_in_turn, arguments, self.limit))
-
-    def _note_baseline(self, latency_ms: float) -> None:
-        if abs(latency_ms / self._baseline_ms[0] - 1) > _DRIFT:
-            self._session.warn(
-                f"the baseline's latency drifted by over {_DRIFT:.0%} during the run; candidates "
-                "are compared relative to it, and the finalists are timed in turn"
-            )
-        self._baseline_ms.append(latency_ms)
+            arguments = (self._built[self._baseline],)
+            self._retiming = self._pool.submit(Task(tasks.retime, arguments, self.limit))
 
 
 def _unless_fatal(error: Exception) -> Exception:

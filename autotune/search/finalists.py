@@ -28,6 +28,8 @@ def finalists(now: Assessment, count: int = FINALISTS) -> list[Observed]:
     found = within(_WITHIN_REACH)[:count]
     if count > 1:
         found.append(min(within(1 + TIMING_NOISE), key=_complexity))
+        # A cost is only as good as its baseline's timing, but nothing makes a latency too short.
+        found.append(min(now.accepted, key=lambda c: (c.trial.latency_ms or 0) * c.penalty))
     found += [each for each in now.accepted if not each.point.barriers][:1]
     found += [each for each in now.accepted if not each.trial.policy.calibration][:1]
     return list(dict.fromkeys(found))

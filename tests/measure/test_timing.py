@@ -5,9 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune.measure.tasks import Built, time_in_turn, undisturbed
+from autotune.measure.tasks import Built, retime, time_in_turn, undisturbed
 
 QUIET, DISTURBED = [3.0] * 8, [3.0, 3.0, 3.4, 3.4, 3.4, 3.8, 3.8, 3.8]
+CONTEXT = SimpleNamespace(
+    problem=SimpleNamespace(samples=[{}]),
+    backend=SimpleNamespace(load=lambda runner, _: nullcontext(runner)),
+    gpu=lambda alone: nullcontext(),
+)
 
 
 def timed(attempts, afterwards):
@@ -15,12 +20,7 @@ def timed(attempts, afterwards):
     attempts = iter(attempts)
     clocks = [lambda *_: next(attempts, afterwards), lambda *_: QUIET]
     runners = [SimpleNamespace(run=lambda _: None, time=clock) for clock in clocks]
-    context = SimpleNamespace(
-        problem=SimpleNamespace(samples=[{}]),
-        backend=SimpleNamespace(load=lambda runner, _: nullcontext(runner)),
-        gpu=lambda alone: nullcontext(),
-    )
-    return time_in_turn(context, [Built(runner, None) for runner in runners])[0]
+    return time_in_turn(CONTEXT, [Built(runner, None) for runner in runners])[0]
 
 
 def test_disturbed_rounds_are_left_out_even_if_they_are_the_most():
@@ -36,3 +36,8 @@ def test_an_engine_that_is_never_steady_shows_its_spread():
 def test_a_trial_that_is_disturbed_throughout_gets_the_time_of_its_fastest_runs():
     runner = SimpleNamespace(time=lambda *_: [3.0, 3.4, 3.4, 3.5, 3.6, 3.8, 3.8, 3.9])
     assert undisturbed(runner, {}).median == 3.0
+
+
+def test_a_disturbed_baseline_gets_the_time_that_it_would_as_a_trial():
+    runner = SimpleNamespace(run=lambda _: None, time=lambda *_: DISTURBED)
+    assert retime(CONTEXT, Built(runner, None)).median == undisturbed(runner, {}).median == 3.0

@@ -5,6 +5,7 @@ import pytest
 from searching import opened
 
 from autotune.search.assessment import Assessment
+from autotune.search.finalists import finalists
 from autotune.search.history import History, Origin, Rejected
 from autotune.search.loop import Search
 from autotune.search.sampler import propose
@@ -74,3 +75,14 @@ def test_builds_count_as_fruitless_from_the_last_clear_gain_until_a_rejection(fi
     tied = tied.model_copy(update={"origin": Origin.SAMPLED, "cost": 0.99 * tied.cost})
     assert Assessment(final.setting, now.history.plus(first, tied)).fruitless == 2
     assert Assessment(final.setting, later.plus(Rejected(first))).fruitless == 0
+
+
+def test_the_fastest_is_a_finalist_though_a_slow_baseline_made_all_the_others_look_faster(final):
+    fastest = final.best.trial
+    others = (trial for trial in final.history.trials.values() if trial.key != fastest.key)
+    slower = {"latency_ms": 1.2 * fastest.latency_ms, "cost": 0.6 * fastest.cost}
+    now = Assessment(
+        final.setting, History((fastest, *(trial.model_copy(update=slower) for trial in others)))
+    )
+    assert now.best.trial.key != fastest.key
+    assert fastest.key in [each.trial.key for each in finalists(now)]

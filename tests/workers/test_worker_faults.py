@@ -130,7 +130,7 @@ def test_costs_follow_a_baseline_that_drifts(site):
     drifting = site.run(slows_after=2, before=retime_after_every_trial)
     assert not any("drifted" in warning for warning in steady.result["warnings"])
     assert any("drifted by over 5%" in warning for warning in drifting.result["warnings"])
-    before, after = (run.result["history"][3] for run in (steady, drifting))
+    before, after = (run.result["history"][4] for run in (steady, drifting))
     assert after["latency_ms"] == pytest.approx(2 * before["latency_ms"])
     assert after["cost"] == pytest.approx(before["cost"]) and after["spread_ms"] > 0
     assert drifting.result["baselines"]["fp16"]["latency_ms"] == pytest.approx(

@@ -1,0 +1,29 @@
+"""The latency of one engine that is timed again and again, which shows how fast the GPU is now."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+_NOTABLE = 0.05
+
+
+class Drift:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._readings: list[float] = []
+
+    @property
+    def latency_ms(self) -> float:
+        """A slower reading counts only once it is repeated.
+
+        Another process may have caused it, and whatever is compared with it would then look fast.
+        """
+        return min(self._readings[-2:])
+
+    def add(self, latency_ms: float) -> None:
+        self._readings.append(latency_ms)
+        if abs(latency_ms / self._readings[0] - 1) > _NOTABLE:
+            self._warn(
+                f"the baseline's latency drifted by over {_NOTABLE:.0%} during the run; candidates "
+                "are compared relative to it, and the finalists are timed in turn"
+            )
