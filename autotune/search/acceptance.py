@@ -9,7 +9,7 @@ import numpy as np
 
 from autotune.measure.bound import steps_over
 from autotune.measure.tail import default_risk, quantile, shrunk_index, tail_index
-from autotune.search.history import History, Trial
+from autotune.search.history import History, Origin, Trial
 from autotune.search.setting import Observed, Setting
 from autotune.tensors import Array
 
@@ -19,6 +19,7 @@ _STANDARD_ERRORS = 2
 class Acceptance:
     """`--margin` and `--risk` are taken literally. Without them, a stock policy need only meet
     the budget, and if nothing safer is faster, whatever is as safe as it is accepted too.
+    The most accurate policy sets that bar likewise, since only luck could do better.
     """
 
     def __init__(self, setting: Setting, history: History, candidates: Sequence[Observed]) -> None:
@@ -45,11 +46,12 @@ class Acceptance:
         self._allowed = np.full(len(self._checks), min([1.0, *ceilings]))
 
         passing = [each for each in candidates if self._may_win(each)]
-        stock = min((each for each in passing if each.stock), key=lambda c: c.score, default=None)
-        if stock and self._by_default and history.relaxed:
-            faster = (each for each in passing if each.score < stock.score)
+        bars = [each for each in passing if each.stock and history.relaxed]
+        bars += [each for each in passing if each.trial.origin is Origin.MOST_ACCURATE]
+        if self._by_default and (bar := min(bars, key=lambda each: each.score, default=None)):
+            faster = (each for each in passing if each.score < bar.score)
             if not any(map(self.accepts, faster)):
-                self._allowed = np.maximum(self._allowed, self._loads[stock])
+                self._allowed = np.maximum(self._allowed, self._loads[bar])
 
     def load(self, candidate: Observed) -> Array:
         """By check, its error over the error that would just be accepted."""
@@ -63,7 +65,7 @@ class Acceptance:
         )
 
     def keeps_aim(self, candidate: Observed) -> bool:
-        """Whether it would be accepted without any allowance for stock policies."""
+        """Whether it would be accepted without a bar that another policy sets."""
         return self._may_win(candidate) and bool(self._loads[candidate].max() <= 1)
 
     def is_exempt(self, candidate: Observed) -> bool:

@@ -122,6 +122,9 @@ def _in_order(now: Assessment, pending: Pending, seed: int) -> Iterator[Proposal
         yield Proposal(space.policy(rest), Origin.SEED, "fp16 where it builds")
     rng = np.random.default_rng([seed, len(now.trials), len(pending)])
     acquisition = Acquisition(now, building, rng)
+    asked = pending or any(each.trial.origin is Origin.MOST_ACCURATE for each in now.trials)
+    if best is None and now.boldest and not asked:  # it tells whether the aim can be kept at all
+        yield Proposal(space.policy(acquisition.most_accurate()), Origin.MOST_ACCURATE)
     for point in acquisition.ranked():
         yield Proposal(space.policy(point), Origin.SAMPLED)
     if best is None:

@@ -24,10 +24,10 @@ def pareto(worst, index, items=ITEMS):
     return worst * np.arange(1, items + 1) ** -index
 
 
-def trial(error, index=0.1, stock=None, cost=1.0):
+def trial(error, index=0.1, stock=None, cost=1.0, origin=Origin.SAMPLED):
     policy = Policy(default="fp32", barriers=(f"{stock} {error} {index}",))
     found = {"errors": {"y": error}, "tails": {"y": largest(pareto(error, index))}, "cost": cost}
-    measured = Trial(policy=policy, origin=Origin.SAMPLED, label="", **found)
+    measured = Trial(policy=policy, origin=origin, label="", **found)
     return Observed(measured, Point((), policy.options), True, stock, False)
 
 
@@ -90,6 +90,15 @@ def test_a_stock_policy_sets_the_bar_only_as_a_last_resort():
     assert accepted([stock, alike, worse], Relaxed()) == [True, True, False]
     assert accepted([stock, alike, trial(0.3, cost=2.5)], Relaxed()) == [True, False, True]
     assert accepted([stock, alike, trial(0.3, cost=3.5)], Relaxed()) == [True, True, True]
+
+
+def test_where_even_the_most_accurate_policy_misses_the_aim_it_sets_the_bar():
+    exact, alike, worse = trial(0.9, cost=3, origin=Origin.MOST_ACCURATE), trial(0.89), trial(0.95)
+    assert accepted([exact, alike, worse]) == [True, True, False]
+    assert accepted([exact, alike, trial(0.3, cost=2.5)]) == [False, False, True]
+    assert (
+        accepted([exact, alike], risk=0.002) == accepted([exact, alike], margin=0.2) == [False] * 2
+    )
 
 
 def test_a_miss_on_held_out_items_counts_against_the_untried_too():

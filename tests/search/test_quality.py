@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from zoo import Case
 
 import autotune
+from autotune.graph.cpu import CpuModel
 from autotune.search.models import latency
 
 
@@ -116,6 +117,19 @@ def test_where_nothing_passes_the_most_accurate_format_is_tried(tmp_path):
         cell.tune()
     last = miss.value.result.to_dict()["history"][-1]
     assert (last["label"], last["precisions"]["compensated"]) == ("most accurate", 2)
+
+
+def test_where_the_references_own_error_rules_out_the_aim_speed_still_decides(tmp_path):
+    cell = replayed(tmp_path, (32, 64, 64, 32), 0, 0.05, "rtx")
+    exact, rng = CpuModel(cell.space.layers.model), np.random.default_rng(0)
+    noise = np.float32(0.9 * cell.budget) * rng.permutation(1 / np.arange(1, 65))[:, None]
+    reference = [{"y": (exact(sample)["y"] + noise).astype(np.float32)} for sample in cell.data]
+    result = cell.tune(reference=reference)[1].to_dict()
+    labels = [trial["label"] for trial in result["history"]]
+    slowest = result["history"][labels.index("most accurate")]
+    assert slowest["number"] < [*labels, "mix"].index("mix")
+    assert result["latency_ms"] < slowest["latency_ms"] and result["stop"] == "converged"
+    assert any("other inputs will exceed it" in warning for warning in result["warnings"])
 
 
 def test_proposals_use_one_blas_thread_and_leave_the_callers_setting(tmp_path, monkeypatch):
