@@ -12,7 +12,7 @@ from run import OLD_TENSORRT_ROWS, ROWS, cells_of
 
 COLUMNS = (
     *("Model", "Back end", "Budget", "autotune, ms", "Times fp16's"),
-    *("Fastest stock within it, ms", "Speed-up", "Tuning", "Unseen rows over", "Bound", "Builds"),
+    *("Fastest stock within it, ms", "Speed-up", "Tuning", "Unseen items over", "Bound", "Builds"),
 )
 
 
@@ -67,7 +67,7 @@ def main(results: Path) -> None:
             f"{statistics.geometric_mean(gains):.2f}x; the lowest is {min(gains):.2f}x."
         )
     over = [row for cell in met for row in exceeding(cell)]
-    print(f"{sum(over)} of {len(over)} unseen rows are over budget.")
+    print(f"{sum(over)} of {len(over)} unseen items are over budget.")
 
 
 if __name__ == "__main__":
