@@ -55,7 +55,8 @@ def true_label(label: str, stock: Stock | None) -> str:
 def _by_product_format(space: Space) -> list[tuple[str, tuple[int, ...]]]:
     """Products in fp16 and in the last composite format on offer, with the rest in fp32."""
     composite = [name for name in space.offered if FORMATS[name].products]
-    found = [(f"products {n}", space.uniform(n, "fp32").choices) for n in ("fp16", *composite[-1:])]
+    labels = {n: f"products {n}" for n in FORMATS} | {"fp16_acc32": "all products fp16_acc32"}
+    found = [(labels[n], space.uniform(n, "fp32").choices) for n in ("fp16", *composite[-1:])]
     if "fp16_acc32" in composite:
         # Convolutions get a build of their own, so that a wrong result tells which kind it is.
         # Attention stays in fp16, in which it is fused into one kernel.

@@ -7,6 +7,7 @@ import faulty
 import nets
 import optuna
 import pytest
+import zoo
 
 import autotune
 from autotune.storage.location import open_storage
@@ -92,3 +93,11 @@ def test_a_build_option_is_tried_once_and_on_choices_that_pass(tmp_path, monkeyp
     (switched,) = (each for each in trials if each.params["optimization_level=5"])
     assert result.to_dict()["history"][switched.number]["status"] == "met"
     assert by_group(switched.params) in [by_group(t.params) for t in trials[: switched.number]]
+
+
+def test_seeds_that_differ_in_their_attention_have_different_labels():
+    case = zoo.transformer()
+    with pytest.raises(autotune.BudgetNotMet) as missed:
+        autotune.tune(case.model, 1e-7, data=case.samples(2, 0), backend="simulate-tensorrt")
+    labels = Counter(trial["label"] for trial in missed.value.result.to_dict()["history"])
+    assert labels["products fp16_acc32"] == labels["all products fp16_acc32"] == 1
