@@ -52,10 +52,10 @@ class Engines:
 
     @property
     def limit(self) -> float:
-        """For one build."""
+        """For one build. One that times kernels is quick only while its timing cache has them."""
         if self._build_timeout is not None:
             return self._build_timeout
-        if not self._durations:
+        if not self._durations or self._session.description.capabilities.builds_use_gpu:
             return FIRST_BUILD_SECONDS
         return max(_SHORTEST_LIMIT, _LATER_BUILDS * self._durations[0])
 

@@ -81,6 +81,9 @@ class Rig:
         while True:
             ctypes.PyDLL(None).pause()  # with the interpreter's lock held, as a library may
 
+    def _dawdle(self, engine):
+        time.sleep(0.5)
+
     def _out_of_memory(self, engine):
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -49,6 +49,12 @@ def test_a_hang_costs_one_trial(site, flags):
     assert run.result["trials"] == 5 and is_gone(run.rig.entries("build")[2]["pid"])
 
 
+def test_a_quick_first_build_does_not_cut_short_one_that_times_new_kernels(site):
+    clock = partial(skip_an_hour_at_build, 3, site.path / "run0.diary")
+    run = site.run(faults={("build", 3): "dawdle"}, before=clock, builds_use_gpu=True)
+    assert failures(run) == [] and run.result["trials"] == 5
+
+
 def test_a_failed_baseline_is_replaced_and_not_tried_again(site):
     first = site.run(faults={("build", 1): "segfault"}, trials=3)
     assert first.statuses()[0] == "failed" and first.result["history"][1]["cost"] == 1
