@@ -40,7 +40,6 @@ from autotune.search.space import Point, Space
 
 ABLATIONS: dict[str, AbstractContextManager[Any]] = {
     "no local search": patch.object(acquisition, "NEIGHBOURS", 0),
-    "one knapsack draw": patch.object(acquisition, "KNAPSACK_DRAWS", 1),
     "no impatience": patch.object(acquisition, "IMPATIENCE", 1),
     "independent luck": patch.object(error, "SHARED_LUCK", 0),
 }

@@ -23,7 +23,6 @@ from autotune.search.space import Point, as_array, narrowed
 from autotune.tensors import Array
 
 TIMING_NOISE = 0.01
-KNAPSACK_DRAWS = 3
 NEIGHBOURS = 24
 LEAST_IMPROVEMENT, IMPATIENCE = 0.0005, 1.5
 """What a build must be expected to save, and the factor on that for each that saved nothing."""
@@ -111,11 +110,8 @@ class Acquisition:
         if np.log(allowed.sum(axis=1)).sum() <= math.log(_ENUMERABLE):
             return np.array(list(itertools.product(*map(np.flatnonzero, allowed))), np.intp)
         errors = self._now.errors.terms(options.tf32, self._error_draws)
-        explores = options is self._variants[0] and self._space.traits.timed
-        found = [
-            knapsack.solve(costs, *self._latency.terms(options, draw), errors, allowed)
-            for draw in self._time_draws[: KNAPSACK_DRAWS if explores else 1]
-        ]
+        times = self._latency.terms(options, self._time_draws[0])
+        found = [knapsack.solve(costs, *times, errors, allowed)]
         for centre in self._centres:
             found.append(self._neighbours(np.array(centre.choices), options, errors, allowed))
         rows = np.vstack(found)
