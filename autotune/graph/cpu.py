@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 from autotune.formats import BF16, FP16, FP32, FP64
 from autotune.graph.draws import random_nodes, seed_draws
 from autotune.graph.model import Model
+from autotune.graph.wide_quantisers import with_wide_quantisers
 from autotune.tensors import Array, Tensors
 
 
@@ -62,6 +63,7 @@ class CpuModel:
         threads: int = 0,
         variant: int = 0,
     ) -> None:
+        model = with_wide_quantisers(model)
         proto = model.skeleton()
         graph = proto.graph
         self._weights: Tensors = {}

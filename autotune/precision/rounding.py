@@ -16,6 +16,7 @@ from autotune.formats import BF16, FLOATS, FP16, FP32, NARROW
 from autotune.graph.layers import PRODUCTS, Layers, sum_length
 from autotune.graph.model import Model
 from autotune.graph.schema import slots
+from autotune.graph.wide_quantisers import with_wide_quantisers
 from autotune.graph.writer import Writer
 
 FP16_SUM_LENGTH = 32
@@ -39,7 +40,7 @@ def simulated(model: Model, *, tf32: bool, fp16_sums: bool = False) -> Model:
 
     With `fp16_sums`, an fp16 product also gets noise as large as that of summing in fp16.
     """
-    return _Simulator(model, tf32, fp16_sums).write()
+    return with_wide_quantisers(_Simulator(model, tf32, fp16_sums).write())
 
 
 def with_roundings(layers: Layers, roundings: Mapping[str, Rounding]) -> Model:

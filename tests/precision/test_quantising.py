@@ -13,6 +13,7 @@ from autotune.backends.base import Settings
 from autotune.backends.trt_build import build_engine
 from autotune.backends.trt_constraints import wanted_types
 from autotune.formats import FP8, FP16, FP32, INT8
+from autotune.graph.cpu import CpuModel
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
 from autotune.graph.passes.registry import lower
@@ -20,6 +21,7 @@ from autotune.graph.smoothing import channel_regions, smoothed
 from autotune.policy import Calibration, Options, Ranges
 from autotune.precision.quantising import pack
 from autotune.precision.rewrite import rewrite
+from autotune.precision.rounding import simulated
 
 (INPUTS,) = images(1, 2)
 
@@ -88,6 +90,19 @@ def test_a_shortcut_shares_its_quantiser_and_none_parts_the_convolution_from_the
 def test_a_shortcut_stays_as_it_is_unless_its_kernel_is_quantised(layers):
     found = readers(rewritten(resnet(), policy_for(resnet(), "int8", layers=layers)))
     assert not any(map(is_dequantised, found["sum"]))
+
+
+def test_the_cpu_rounds_fp16_to_the_nearest_step():
+    text = """g (float16[4] x) => (float16[4] y) {
+        steps = QuantizeLinear(x, scale, zero)
+        y = DequantizeLinear(steps, scale, zero)
+    }"""
+    model = load_model(net(text, 19, scale=np.array(1, "f2"), zero=np.array(0, "i1")))
+    inputs, stand_in = {"x": np.array([-1.7, 0.6, 1.5, 2.5], "f2")}, simulated(model, tf32=True)
+    for each in (model, stand_in):
+        assert CpuModel(each)(inputs)["y"].tolist() == [-2, 1, 2, 2]
+    (node,) = (node for node in stand_in.nodes() if node.op_type == "QuantizeLinear")
+    assert [stand_in.types[name] for name in node.input] == [FP32, FP32, INT8]
 
 
 TAIL = """g (float[2, 16, 4, 4] x) => (float[2, 16, 1, 1] y) {
