@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 import numpy as np
+import onnxruntime
 from onnx import NodeProto
 
 from autotune.calibration.histogram import Histogram
+from autotune.errors import InputError, one_line
 from autotune.formats import FORMATS, Format
 from autotune.graph.cpu import CpuModel
 from autotune.graph.layers import Layers
@@ -178,6 +180,11 @@ def _prepared(context: Context, rows: Sequence[Row], calibration: Calibration) -
 def _run(context: Context, prepared: _Prepared, writer: _Prober) -> tuple[Array, list[Array]]:
     try:
         found = prepared.resumer.run(writer.write(), writer.changes)
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise InputError(
+            f"ONNX Runtime {onnxruntime.__version__} cannot calibrate this model "
+            f"({one_line(error)}); install a later one, or export with an older opset"
+        ) from None
     except Exception as error:
         if not is_the_graphs_fault(error):
             raise

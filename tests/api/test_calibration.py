@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from checking import assert_near, assert_same_bits, run, simulate
 from nets import net, normal
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import autotune
 from autotune import Policy
@@ -86,6 +87,15 @@ def test_every_layer_is_probed_and_the_result_is_near(name):
 def test_a_first_axis_is_divided_under_any_metric_unless_it_is_a_length(middle, rows):
     context = context_for(model_of(f"a = MatMul(x, n) b = {middle} y = MatMul(b, n)"))
     assert tasks.row_inputs(context) == rows
+
+
+def test_a_quantiser_that_the_cpu_lacks_is_named_and_not_taken_for_a_fatal_error(monkeypatch):
+    def lacks(*_):
+        raise ort_errors.NotImplemented("no implementation for QuantizeLinear(23)")
+
+    monkeypatch.setattr(resuming.Resumer, "run", lacks)
+    with pytest.raises(autotune.InputError, match=r"QuantizeLinear\(23\).*older opset"):
+        calibrated(context_for(model_of("y = MatMul(x, n)")))
 
 
 def test_long_sequences_are_not_counted_as_many_rows(caplog):
