@@ -15,6 +15,7 @@ from autotune.api.summarising import candidate, plain_layers
 from autotune.errors import some
 from autotune.measure.bound import CONFIDENCE, chance_left, items_needed, steps_over, upper_bound
 from autotune.measure.tail import DEFAULT_RISK
+from autotune.pareto import pareto_front
 from autotune.search.acquisition import TIMING_NOISE
 from autotune.search.history import Trial
 from autotune.search.loop import Outcome
@@ -128,12 +129,8 @@ def _listed(outcome: Outcome, trial: Trial) -> Candidate:
 
 
 def _front(candidates: list[Candidate]) -> tuple[int, ...]:
-    front, least = [], math.inf
-    for each in sorted(candidates, key=lambda c: (c.cost or 0, c.budget_used or 0)):
-        if each.budget_used is not None and each.budget_used < least:
-            front.append(each.number)
-            least = each.budget_used
-    return tuple(front)
+    front = pareto_front(candidates, lambda each: (each.cost or 0, each.budget_used))
+    return tuple(each.number for each in front)
 
 
 def _layers(outcome: Outcome) -> list[Layer]:

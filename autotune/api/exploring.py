@@ -36,6 +36,7 @@ from autotune.measure.problem import Problem
 from autotune.measure.session import Session
 from autotune.measure.vetting import is_blind
 from autotune.metrics import ABS, METRICS
+from autotune.pareto import pareto_front
 from autotune.precision.constraints import Constraints
 from autotune.search.assessment import Assessment
 from autotune.search.history import History
@@ -139,12 +140,7 @@ def _error(now: Assessment, each: Observed) -> float:
 
 
 def _front(now: Assessment) -> list[Observed]:
-    """The fastest first, and then each that is clearly more accurate."""
-    front: list[Observed] = []
-    for each in sorted(now.candidates, key=lambda each: (each.score, _error(now, each))):
-        if not front or _LEAST_GAIN * _error(now, each) < _error(now, front[-1]):
-            front.append(each)
-    return front
+    return pareto_front(now.candidates, lambda each: (each.score, _error(now, each)), _LEAST_GAIN)
 
 
 def _choices(session: Session, search: Search, now: Assessment, scored: Problem) -> list[Choice]:

@@ -9,6 +9,7 @@ from html import escape
 
 import numpy as np
 
+from autotune.pareto import pareto_front
 from autotune.report import wording
 from autotune.summary import Candidate, Summary
 
@@ -138,14 +139,10 @@ def _point(summary: Summary, candidate: Candidate, limit: float | None) -> _Poin
     return _Point(candidate, time, error if error is not None and 0 <= error < math.inf else None)
 
 
-def _unbeaten(points: Iterable[_Point]) -> Iterator[_Point]:
-    """Fastest first, as they are drawn: finalists were measured again after the search."""
-    least = math.inf
-    for point in sorted(points, key=lambda point: (point.time, point.error or 0)):
-        sound = point.candidate.status in ("met", "missed")
-        if sound and point.error is not None and point.error < least:
-            least = point.error
-            yield point
+def _unbeaten(points: Iterable[_Point]) -> list[_Point]:
+    """As they are drawn: finalists were measured again after the search."""
+    sound = (point for point in points if point.candidate.status in ("met", "missed"))
+    return pareto_front(sound, lambda point: (point.time, point.error))
 
 
 def _frame(axes: _Axes, limit: float | None, error: str, time: str) -> Iterator[str]:

@@ -1,0 +1,26 @@
+"""The Pareto front of time and error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def pareto_front(
+    items: Iterable[T], figures: Callable[[T], tuple[float, float | None]], least_gain: float = 1.0
+) -> list[T]:
+    """The fastest, and then each that is over `least_gain` times as accurate as the last.
+
+    `figures` gives an item's time and error. One without an error is left out.
+    """
+    front: list[T] = []
+    least = math.inf
+    for item in sorted(items, key=lambda each: (figures(each)[0], figures(each)[1] or 0)):
+        error = figures(item)[1]
+        if error is not None and (not front or least_gain * error < least):
+            front.append(item)
+            least = error
+    return front
