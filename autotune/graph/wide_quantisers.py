@@ -9,10 +9,13 @@ from autotune.graph.model import Model
 from autotune.graph.writer import Writer
 
 
+def has_narrow_quantisers(model: Model) -> bool:
+    return any(_is_narrow(model, node) for node in model.nodes())
+
+
 def with_wide_quantisers(model: Model) -> Model:
     """Each QuantizeLinear that reads fp16 gets its input and its scale in fp32."""
-    needed = any(_is_narrow(model, node) for node in model.nodes())
-    return _Widener(model).write() if needed else model
+    return _Widener(model).write() if has_narrow_quantisers(model) else model
 
 
 def _is_narrow(model: Model, node: NodeProto) -> bool:

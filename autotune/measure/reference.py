@@ -14,6 +14,7 @@ from autotune.graph.draws import random_nodes
 from autotune.graph.load import ModelSource
 from autotune.graph.model import Model
 from autotune.graph.weights import Extent
+from autotune.graph.wide_quantisers import has_narrow_quantisers
 from autotune.measure.problem import Problem
 from autotune.tensors import Tensors
 
@@ -91,12 +92,13 @@ def _draws_alone_miss(problem: Problem, model: Model) -> bool:
 
 
 def _from_file(source: ModelSource, model: Model) -> Reference | None:
-    """None where the draws must be fixed, or the file has what only loading it here mends.
+    """None where `CpuModel` rewrites the graph, or the file has what only loading it here mends.
 
     ONNX Runtime refuses nodes that share a name, for example.
     """
     external = any(isinstance(weight.source, Extent) for weight in model.weights.values())
-    if external or random_nodes(model) or not isinstance(source, str | os.PathLike):
+    rewritten = random_nodes(model) or has_narrow_quantisers(model)
+    if external or rewritten or not isinstance(source, str | os.PathLike):
         return None
     try:
         return partial(run_session, cpu_session(str(Path(source))))

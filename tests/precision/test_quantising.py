@@ -1,6 +1,7 @@
 """The graphs of INT8 and FP8 policies."""
 
 import numpy as np
+import onnx
 import pytest
 from checking import assert_near, assert_same_bits, rewritten, run, simulate
 from nets import mlp, net, normal, samples_for, saved
@@ -12,12 +13,14 @@ from autotune import InputError, Policy
 from autotune.backends.base import Settings
 from autotune.backends.trt_build import build_engine
 from autotune.backends.trt_constraints import wanted_types
+from autotune.budget import Budget
 from autotune.formats import FP8, FP16, FP32, INT8
 from autotune.graph.cpu import CpuModel
 from autotune.graph.layers import Layers
 from autotune.graph.load import load_model
 from autotune.graph.passes.registry import lower
 from autotune.graph.smoothing import channel_regions, smoothed
+from autotune.measure.prepare import prepare
 from autotune.policy import Calibration, Options, Ranges
 from autotune.precision.quantising import pack
 from autotune.precision.rewrite import rewrite
@@ -92,15 +95,19 @@ def test_a_shortcut_stays_as_it_is_unless_its_kernel_is_quantised(layers):
     assert not any(map(is_dequantised, found["sum"]))
 
 
-def test_the_cpu_rounds_fp16_to_the_nearest_step():
+def test_the_cpu_rounds_fp16_to_the_nearest_step(tmp_path):
     text = """g (float16[4] x) => (float16[4] y) {
         steps = QuantizeLinear(x, scale, zero)
         y = DequantizeLinear(steps, scale, zero)
     }"""
-    model = load_model(net(text, 19, scale=np.array(1, "f2"), zero=np.array(0, "i1")))
+    path = tmp_path / "model.onnx"
+    onnx.save(net(text, 19, scale=np.array(1, "f2"), zero=np.array(0, "i1")), path)
+    model = load_model(path)
     inputs, stand_in = {"x": np.array([-1.7, 0.6, 1.5, 2.5], "f2")}, simulated(model, tf32=True)
     for each in (model, stand_in):
         assert CpuModel(each)(inputs)["y"].tolist() == [-2, 1, 2, 2]
+    problem = prepare(path, model, Budget.parse(1), data=[inputs], reference=None, profile={})
+    assert problem.expected[0]["y"].tolist() == [-2, 1, 2, 2]
     (node,) = (node for node in stand_in.nodes() if node.op_type == "QuantizeLinear")
     assert [stand_in.types[name] for name in node.input] == [FP32, FP32, INT8]
 
