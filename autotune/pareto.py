@@ -18,8 +18,8 @@ def pareto_front(
     """
     front: list[T] = []
     least = math.inf
-    for item in sorted(items, key=lambda each: (figures(each)[0], figures(each)[1] or 0)):
-        error = figures(item)[1]
+    rows = [(*figures(item), item) for item in items]
+    for _, error, item in sorted(rows, key=lambda row: (row[0], row[1] or 0)):
         if error is not None and (not front or least_gain * error < least):
             front.append(item)
             least = error

@@ -28,7 +28,7 @@ POLL_SECONDS, LISTING_SECONDS = 0.005, 0.5
 class Command:
     def __init__(self, line: str, log: Path, scratch: Path) -> None:
         scratch.mkdir()
-        self._locks = scratch / f"autotune-{os.getuid()}"
+        self._scratch = scratch
         # A paused process may hold the lock of CUDA's cache, so that is not shared either.
         env = {**os.environ, "TMPDIR": str(scratch), "CUDA_CACHE_PATH": str(scratch / "cuda")}
         with log.open("wb") as stream:
@@ -36,7 +36,7 @@ class Command:
         self._family: list[psutil.Process] = []
 
     def is_timing(self) -> bool:
-        for path in self._locks.glob("GPU-*.lock"):
+        for path in self._scratch.glob("*/GPU-*.lock"):
             with path.open() as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -110,16 +110,15 @@ class Acquisition:
         if np.log(allowed.sum(axis=1)).sum() <= math.log(_ENUMERABLE):
             return np.array(list(itertools.product(*map(np.flatnonzero, allowed))), np.intp)
         errors = self._now.errors.terms(options.tf32, self._error_draws)
-        times = self._latency.terms(options, self._time_draws[0])
-        found = [knapsack.solve(costs, *times, errors, allowed)]
+        times, casts = self._latency.terms(options, self._time_draws[0])
+        found = [knapsack.solve(costs, times, casts, errors, allowed)]
         for centre in self._centres:
-            found.append(self._neighbours(np.array(centre.choices), options, errors, allowed))
+            found.append(self._neighbours(np.array(centre.choices), times, errors, allowed))
         rows = np.vstack(found)
         return np.asarray(rows[allowed[np.arange(len(allowed)), rows].all(axis=1)])
 
-    def _neighbours(self, best: Array, options: Options, errors: Array, allowed: Array) -> Array:
+    def _neighbours(self, best: Array, times: Array, errors: Array, allowed: Array) -> Array:
         """Local search: the most promising savings and raises, alone, together, and traded."""
-        times = self._latency.terms(options, self._time_draws[0])[0]
         groups = np.arange(len(best))
         saved = times[groups, best][:, None] - times
         added = errors - errors[groups, best][:, None]
