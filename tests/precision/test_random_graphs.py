@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checking import assert_near, assert_same_bits, rewritten, run, simulate
+from checking import NEWEST_QUANTISED_OPSET, assert_near, assert_same_bits, rewritten, run, simulate
 from nets import normal, samples_for
 from onnx import TensorProto, helper, numpy_helper
 from quantising import by_largest
@@ -170,7 +170,7 @@ def test_the_rewrite_is_valid_and_fp32_changes_no_bit(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_quantised_layers_stay_near(seed):
     rng, (form, share) = np.random.default_rng(seed), [("int8", 0.05), ("fp8", 0.2)][seed // 30]
-    graph = RandomGraph(rng, opset=9 + seed % 15)
+    graph = RandomGraph(rng, opset=min(9 + seed % 15, NEWEST_QUANTISED_OPSET))
     model = graph.model(graph.convolve(graph.op("MatMul", "x0", graph.matrix()), None))
     (inputs,) = samples_for(model, seed=seed)
     policy = random_policy(rng, model, form)

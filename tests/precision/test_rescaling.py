@@ -117,11 +117,11 @@ class ScalableGraph(RandomGraph):
         return [self.op("Mul", each, self.matrix()) for each in inner[-3:]]
 
     def plain(self, a, b):
-        op, half = self.op, np.float32(0.5)
+        op, (half, two, three) = self.op, np.float32([0.5, 2, 3])
         steps = [
             lambda: op("Div", a, op("Sqrt", op("Add", op("Mul", b, b), self.constant(half)))),
             lambda: op("Reciprocal", op("Add", op("Abs", a), self.constant(half))),
-            lambda: op("Div", op("Pow", a, self.constant(4 * half)), self.constant(6 * half)),
+            lambda: op("Div", op("Pow", a, self.constant(two)), self.constant(three)),
             lambda: op("Mul", op("LeakyRelu", a), self.matrix()),
             lambda: op("Sub", self.matrix(), a),
         ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from autotune.graph.cpu import cpu_session, run_session
 from autotune.graph.layers import Layers
@@ -9,6 +10,10 @@ from autotune.graph.load import load_model
 from autotune.policy import Policy
 from autotune.precision.rewrite import rewrite
 from autotune.precision.rounding import simulated
+
+# Python 3.10, which TensorRT 8.5 needs, gets ONNX Runtime 1.23 at most.
+OLD_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 24)
+NEWEST_OPSET, NEWEST_QUANTISED_OPSET = (23, 22) if OLD_RUNTIME else (24, 23)
 
 
 def run(proto, inputs, fuse=False):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from checking import NEWEST_OPSET
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -49,7 +50,7 @@ def build(nodes, feeds, constants, outputs, opset):
     return load_model(proto)
 
 
-def single(op, *inputs, opset=24, outputs=1, fed=1, **attributes):
+def single(op, *inputs, opset=NEWEST_OPSET, outputs=1, fed=1, **attributes):
     """One node, whose first `fed` inputs are the model's and whose others are constants."""
     names = ["" if array is None else f"x{index}" for index, array in enumerate(inputs)]
     arrays = [(name, array) for name, array in zip(names, inputs, strict=True) if name]
@@ -94,7 +95,9 @@ def check(model, feeds, parser=OLD, expected=None):
 
 
 def case(op, *inputs, **options):
-    return pytest.param(op, inputs, options, id=op)
+    too_new = options.get("opset", 0) > NEWEST_OPSET
+    skip = pytest.mark.skipif(too_new, reason="this ONNX Runtime is too old")
+    return pytest.param(op, inputs, options, id=op, marks=skip)
 
 
 SPECIAL = np.array([np.inf, -np.inf, np.nan, 65504, 0], "f2")
@@ -108,25 +111,23 @@ HEADS = floats(2, 4, 5, 8)
         case("LayerNormalization", X, SCALE, BIAS, opset=17, epsilon=0.1),
         case("LayerNormalization", X, floats(3, 8), axis=1),
         case("LayerNormalization", X, SCALE, BIAS, outputs=3),
-        case("LayerNormalization", HALF * 300, SCALE.astype("f2"), BIAS.astype("f2")),
+        case("LayerNormalization", HALF * np.float16(300), SCALE.astype("f2"), BIAS.astype("f2")),
         case("RMSNormalization", X, SCALE),
-        case("RMSNormalization", HALF * 300, SCALE.astype("f2")),
+        case("RMSNormalization", HALF * np.float16(300), SCALE.astype("f2")),
         case("GroupNormalization", IMAGE, floats(4), floats(4) + 1, num_groups=2, opset=21),
         case("BatchNormalization", HALF, *[abs(floats(3, dtype="f2"))] * 4),
         case("Gelu", X),
         case("Gelu", HALF),
         case("Gelu", X, approximate="tanh"),
         case("Mish", X),
-        case("Swish", X, alpha=1.5),
-        case("Swish", HALF),
+        case("Swish", X, alpha=1.5, opset=24),
+        case("Swish", HALF, opset=24),
         case("HardSwish", X),
         case("ReduceMean", X, ints(-1, 0), keepdims=0),
         case("ReduceMean", X, ints()),
         case("ReduceMax", X > 1, ints(1)),
         case("ReduceSum", X, ints(1), noop_with_empty_axes=1),
         case("ReduceSum", X, ints(), noop_with_empty_axes=1),
-        case("ReduceSumSquare", X, noop_with_empty_axes=1),
-        case("ReduceL2", X, noop_with_empty_axes=1),
         case("Shape", X, start=0),
         case("Shape", X, start=1),
         case("Shape", X, start=-9, end=-1, opset=15),
@@ -162,6 +163,12 @@ HEADS = floats(2, 4, 5, 8)
 )
 def test_results_are_kept(op, inputs, options, parser):
     check(*single(op, *inputs, **options), parser)
+
+
+@pytest.mark.parametrize("parser", [OLD, NEW])
+@pytest.mark.parametrize(("op", "expected"), [("ReduceSumSquare", X * X), ("ReduceL2", abs(X))])
+def test_a_reduction_over_no_axes_keeps_its_other_steps(op, expected, parser):
+    check(*single(op, X, noop_with_empty_axes=1), parser, [expected])
 
 
 def test_where_selects_booleans_as_integers():
