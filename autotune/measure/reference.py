@@ -34,7 +34,8 @@ def open_reference(
             return None
         raise InputError(
             f"ONNX Runtime cannot load the model to compute the reference: {one_line(error)}. "
-            "If it uses a plugin, give your own expected outputs with --reference"
+            "If it uses a plugin, or an opset too new for this ONNX Runtime, give your own "
+            "expected outputs with --reference"
         ) from None
     return run
 

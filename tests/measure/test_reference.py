@@ -93,3 +93,10 @@ def test_the_parser_lacks_the_listed_operators():
     parser = trt.OnnxParser(network, log_for(trt).logger)
     by_missing_plugin = {"NonZero", "RoiAlign"}
     assert set(filter(parser.supports_operator, UNPARSED)) == by_missing_plugin
+
+
+def test_a_model_too_new_for_the_runtime_is_told_to_bring_its_own_outputs():
+    model = nets.net("g (float[4,4] x) => (float[4,4] y) { y = MatMul(x, w) }", 18, w=W)
+    model.opset_import[0].version = 99
+    with pytest.raises(InputError, match=r"opset too new for this ONNX Runtime.*--reference"):
+        problem_for(model)
