@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _FAILURES_TO_GIVE_UP = 3
 _MOST_REJECTIONS = 4  # of finalists, after which nothing new is built
 _REFRESH_SECONDS = 0.5  # between looks at what other processes have finished
-# The builds that must fit in the time left: to start another, and to check several finalists.
+# The builds that must fit in the time left: to go on once one passes, and for several finalists.
 _BUILDS_TO_GO_ON, _BUILDS_TO_BE_THOROUGH = 1.5, 3
 # While builds keep the cores busy, BLAS threads spend minutes waiting for each other.
 _one_blas_thread = partial(threadpool_limits, limits=1, user_api="blas")
@@ -123,7 +123,7 @@ class Search:
     def _search_step(self) -> Stop | None:
         """Start what there is room for, and wait a moment. Returns a reason once it is over."""
         session, engines = self._session, self.engines
-        if self._is_short_of(_BUILDS_TO_GO_ON):
+        if self._is_short_of(_BUILDS_TO_GO_ON if self._now.within_budget else 0):
             self._record(engines.collect(cancel=True))
             self._study.abandon_own()
             self._refresh()

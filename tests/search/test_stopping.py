@@ -19,6 +19,10 @@ def skip_two_hours_at_build(turn, diary):
     session.time = SimpleNamespace(monotonic=late)
 
 
+def stop_the_clock():
+    session.time = SimpleNamespace(monotonic=lambda: 0.0)
+
+
 def check_stopped_early(run, reason):
     assert (run.result["stopped"], run.result["trials"]) == (reason, 2)
     assert run.result["winner"]["label"] == "fp32" and run.rig.keys("confirm") == [run.winner]
@@ -38,6 +42,12 @@ def test_the_time_limit_confirms_and_writes_the_best_so_far(site):
     clock = partial(skip_two_hours_at_build, 3, site.path / "run0.diary")
     run = site.run("--timeout", 3600, faults={("build", 3): "hang"}, before=clock)
     check_stopped_early(run, "it reached the time limit")
+
+
+def test_no_time_is_set_aside_for_confirmation_until_something_passes(site):
+    run = site.run("--timeout", 1e-6, "--jobs", 1, before=stop_the_clock)
+    assert (run.result["stopped"], run.result["trials"]) == ("it reached the time limit", 2)
+    assert run.result["winner"]["label"] == "fp32"
 
 
 def test_a_time_limit_that_allows_no_build_says_so(site):
