@@ -45,7 +45,8 @@ class Seen:
     """One tensor over many samples.
 
     By channel, `peaks` has the largest magnitudes of the few rows where they are largest, and
-    `sums` the sum of its values, as they are and on each grid.
+    `sums` the sum of its values, as they are and rounded to each grid. Those beyond a grid stay as
+    they are: a bias that made up for clipping a rare outlier would shift every other value.
     """
 
     histogram: Histogram
@@ -151,7 +152,8 @@ def _seen(array: Array, axis: int, grids: Sequence[Grid]) -> Seen:
     sums: dict[Grid | None, Array] = {None: values.sum(axis=1).astype(np.float64)}
     for grid in grids:
         form = FORMATS[grid[2]]
-        sums[grid] = snapped(values, scale_for(grid[1], form), form).sum(axis=1).astype(np.float64)
+        rounded = snapped(values, scale_for(grid[1], form), form)
+        sums[grid] = np.where(abs(values) > grid[1], values, rounded).sum(axis=1).astype(np.float64)
     return Seen(Histogram.of(values), peaks, sums, values.shape[1])
 
 

@@ -14,6 +14,7 @@ from autotune.backends.capabilities import Capabilities
 from autotune.budget import Budget
 from autotune.calibration import tasks
 from autotune.calibration.calibrate import calibrate
+from autotune.calibration.histogram import Histogram
 from autotune.calibration.result import Calibrated, Quantised
 from autotune.formats import FP16, FP32
 from autotune.graph import resuming
@@ -34,6 +35,7 @@ CONSTANTS = {
     "n": normal(RNG, 8, 8) / 3,
     "zero": np.array(0, "f4"),
     "first": np.array(0),
+    "bias": np.ones(8, "f4"),
 }
 SEQUENCE = """a = MatMul(x, n) s = SequenceConstruct(a, x) b = MatMul(a, n) e = SequenceAt(s, first)
     c = Add(b, e) y = MatMul(c, n)"""
@@ -81,6 +83,18 @@ def test_every_layer_is_probed_and_the_result_is_near(name):
     assert all(each.noise[0] and each.ranges.shortcut is None for each in layers.values())
     policy = Policy(default="int8", calibration=found.calibration(dict.fromkeys(layers, "int8")))
     assert_near(simulate(autotune.apply(model, policy), inputs), run(model, inputs), 0.1)
+
+
+def test_clipping_a_rare_outlier_does_not_shift_the_other_values(monkeypatch):
+    monkeypatch.setattr(Histogram, "best_range", lambda *_: 4.0)
+    data = [{"x": normal(np.random.default_rng(seed), 4, 16, 8)} for seed in range(5)]
+    for sample in data[:4]:
+        sample["x"][0, 0, 0] = 500
+    model = model_of("a = MatMul(x, n) y = Add(a, bias)")
+    calibration = calibrated(context_for(model, data=data[:4])).calibration({"a": "int8"})
+    assert calibration.layers["a"].bias
+    quantised = autotune.apply(model, Policy(default="int8", calibration=calibration))
+    assert_near(simulate(quantised, data[4]), run(model, data[4]), 0.03)
 
 
 @pytest.mark.parametrize(("middle", "rows"), [("Relu(a)", ["x"]), ("CumSum(a, first)", [])])
