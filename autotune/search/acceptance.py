@@ -20,7 +20,6 @@ class Acceptance:
     """`--margin` and `--risk` are taken literally. Without them, a stock policy need only meet
     the budget, and if nothing safer is faster, whatever is as safe as it is accepted too.
     The most accurate policy sets that bar likewise, since only luck could do better.
-    No bar undoes a finalist's miss on the held-out samples.
     """
 
     def __init__(self, setting: Setting, history: History, candidates: Sequence[Observed]) -> None:
@@ -44,8 +43,7 @@ class Acceptance:
             if (found := history.rejected.get(each.trial.key))
             and (steps := steps_over(found, self._checks, self.aim))
         )
-        ceiling = min(ceilings, default=math.inf)
-        self._allowed = np.full(len(self._checks), min(1.0, ceiling))
+        self._allowed = np.full(len(self._checks), min([1.0, *ceilings]))
 
         passing = [each for each in candidates if self._may_win(each)]
         bars = [each for each in passing if each.stock and history.relaxed]
@@ -53,7 +51,7 @@ class Acceptance:
         if self._by_default and (bar := min(bars, key=lambda each: each.score, default=None)):
             faster = (each for each in passing if each.score < bar.score)
             if not any(map(self.accepts, faster)):
-                self._allowed = np.clip(self._loads[bar], self._allowed, ceiling)
+                self._allowed = np.maximum(self._allowed, self._loads[bar])
 
     def load(self, candidate: Observed) -> Array:
         """By check, its error over the error that would just be accepted."""

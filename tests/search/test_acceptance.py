@@ -108,15 +108,6 @@ def test_a_miss_on_held_out_items_counts_against_the_untried_too():
     assert accepted([tried, untried, safe], missed) == [False, False, True]
 
 
-@pytest.mark.parametrize("bar", [{"stock": Stock.FP32}, {"origin": Origin.MOST_ACCURATE}])
-def test_no_bar_undoes_a_miss_on_held_out_items(bar):
-    tried, alike, safer = trial(0.95, 0.5), trial(0.9, 0.5), trial(0.6, 0.5)
-    candidates = [tried, alike, safer, trial(0.99, 0.5, cost=3, **bar)]
-    assert accepted(candidates, Relaxed())[:3] == [True, True, True]
-    missed = Rejected(tried.trial.model_copy(update={"errors": {"y": 1.9}}))
-    assert accepted(candidates, Relaxed(), missed)[:3] == [False, False, True]
-
-
 def test_a_narrow_miss_on_held_out_items_lowers_the_aim_only_a_little():
     tried, alike, safer = trial(0.5), trial(0.45), trial(0.4)
     missed = Rejected(tried.trial.model_copy(update={"errors": {"y": 1.05}}))
