@@ -17,7 +17,7 @@ from autotune.calibration.result import Calibrated, Quantised
 from autotune.calibration.tasks import Grid, Seen
 from autotune.compare import finite
 from autotune.errors import InputError
-from autotune.formats import FORMATS, INT8
+from autotune.formats import FORMATS, INT8, Format
 from autotune.graph.smoothing import channel_regions, smoothed
 from autotune.measure.baseline import Row
 from autotune.measure.problem import Problem
@@ -34,6 +34,7 @@ MOST_ROWS = 512
 
 _PROBE_WORK = 4e12  # multiply-adds, for all of one format's probes
 _PROBES_PER_LAYER = 3
+_EFFECTS = get_args(tasks.Effect)
 _STRENGTHS = 0.5, 1.0  # of smoothing; the first is SmoothQuant's
 _FEWEST_PROBED_ROWS, _MOST_PROBED_ROWS = 2, 64
 
@@ -114,15 +115,17 @@ class _Steps:
     ) -> dict[str, Quantised]:
         tensors = list(dict.fromkeys(t for n in names for t in self._sites[n].tensors.values()))
         log.info("Probing %d layer(s) in %s", len(names), precision)
-        gains = self._gains(precision, names, tensors)
+        widest = {name: self._seen[name].histogram.largest for name in tensors}
+        gains = self._gains(precision, names, widest, np.ones((len(tensors), len(_EFFECTS)), bool))
         if given:
             layers = {name: given.layers[name] for name in names}
         else:
-            form, weighed = FORMATS[precision], _weighed(gains)
-            ranges = {
-                name: self._seen[name].histogram.best_range(form, each)
-                for name, each in zip(tensors, weighed, strict=True)
-            }
+            form = FORMATS[precision]
+            ranges = self._best_ranges(form, tensors, gains)
+            # A model that hardly minds an outlier being halved may still need some of it.
+            deep = [[False, *[ranges[name] < widest[name] / 2] * 2] for name in tensors]
+            gains = np.maximum(gains, self._gains(precision, names, ranges, np.array(deep)))
+            ranges = self._best_ranges(form, tensors, gains)
             scales = self._problem.layers.model.own_scales or {}
             for name in scales.keys() & names if form.quantum == INT8 else ():
                 ranges[self._sites[name].input] = scales[name] * LARGEST[INT8]
@@ -143,17 +146,21 @@ class _Steps:
             )
         return found
 
-    def _gains(self, precision: Precision, names: Collection[str], tensors: Sequence[str]) -> Array:
-        """By tensor, effect and check."""
-        effects = get_args(tasks.Effect)
-        ranges = {name: each.histogram.largest for name, each in self._seen.items()}
-        layers = {name: self._ranges(name, ranges) for name in names}
+    def _gains(
+        self, precision: Precision, names: Collection[str], ranges: dict[str, float], wanted: Array
+    ) -> Array:
+        """By tensor of `ranges`, effect and check. Zero where it is not `wanted`."""
+        tensors, layers = list(ranges), {name: self._ranges(name, ranges) for name in names}
         common = self._rows, Calibration(smoothing=self.smoothing, layers=layers), precision
-        found = np.zeros((len(tensors), len(effects), len(self._problem.checks)))
-        occur = np.array([[True, *self._seen[name].histogram.signs] for name in tensors])
-        calls = [(tasks.gain, *common, tensors[t], effects[e]) for t, e in np.argwhere(occur)]
-        found[occur] = self._run(calls)
+        found = np.zeros((*wanted.shape, len(self._problem.checks)))
+        occur = wanted & [[True, *self._seen[name].histogram.signs] for name in tensors]
+        calls = [(tasks.gain, *common, tensors[t], _EFFECTS[e]) for t, e in np.argwhere(occur)]
+        found[occur] = self._run(calls) or 0
         return found
+
+    def _best_ranges(self, form: Format, tensors: Sequence[str], gains: Array) -> dict[str, float]:
+        pairs = zip(tensors, _weighed(gains), strict=True)
+        return {name: self._seen[name].histogram.best_range(form, each) for name, each in pairs}
 
     def _at_largest(self, precision: Precision, names: Collection[str]) -> Calibration:
         ranges = {name: each.histogram.largest for name, each in self._seen.items()}

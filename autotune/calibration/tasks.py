@@ -229,20 +229,19 @@ class _OneEffect(Quantisers):
         return name if self.writer.tensor else super().weight(name, site, form, into)
 
     def _changed(self, name: str, largest: float, form: Format) -> str:
-        """To be sure of clipping something in so few rows, it clips at half their largest value."""
+        """To be sure of clipping something in so few rows, it keeps at most half their peak."""
         writer, data_type = self.writer, self.writer.types[name]
+        top = writer.scalar(min(largest, float(np.finfo(numpy_type(data_type)).max)), data_type)
 
         def op(operator: str, *inputs: str, **attributes: int) -> str:
             return writer.op(operator, inputs, data_type, f"{name}/probed", None, **attributes)
 
         if writer.effect != "noise":
-            reduce, limit = (
-                ("ReduceMax", "Min") if writer.effect == "above" else ("ReduceMin", "Max")
-            )
-            end = op("Mul", op(reduce, name, keepdims=0), writer.scalar(0.5, data_type))
-            change = op("Sub", op(limit, name, end), name)
+            above = writer.effect == "above"
+            reduce, limit = ("ReduceMax", "Min") if above else ("ReduceMin", "Max")
+            half = op("Mul", op(reduce, name, keepdims=0), writer.scalar(0.5, data_type))
+            change = op("Sub", op(limit, name, half, top if above else op("Neg", top)), name)
         else:
-            top = writer.scalar(min(largest, float(np.finfo(numpy_type(data_type)).max)), data_type)
             inside = op("Clip", name, op("Neg", top), top)
             change = op("Sub", super().activation(inside, largest, form), inside)
         writer.changes += [change] if writer.tensor else []

@@ -97,6 +97,16 @@ def test_clipping_a_rare_outlier_does_not_shift_the_other_values(monkeypatch):
     assert_near(simulate(quantised, data[4]), run(model, data[4]), 0.03)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_outlier_is_not_clipped_away_because_half_of_it_would_do(sign):
+    text = "g (float[N, 16, 8] x) => (float[N, 16, 8] y) { a = MatMul(x, n) y = Clip(a, low, top) }"
+    model = net(text, n=np.eye(8, dtype="f4"), low=np.array(-100, "f4"), top=np.array(100, "f4"))
+    data = [{"x": normal(np.random.default_rng(seed), 4, 16, 8)} for seed in range(4)]
+    for sample in data:
+        sample["x"][:, 0, 0] = 1000 * sign
+    assert calibrated(context_for(model, data=data)).formats["int8"]["a"].ranges.input >= 100
+
+
 @pytest.mark.parametrize(("middle", "rows"), [("Relu(a)", ["x"]), ("CumSum(a, first)", [])])
 def test_a_first_axis_is_divided_under_any_metric_unless_it_is_a_length(middle, rows):
     context = context_for(model_of(f"a = MatMul(x, n) b = {middle} y = MatMul(b, n)"))
