@@ -84,7 +84,8 @@ def with_rescaled_ranges(layers: Layers, policy: Policy) -> Policy:
         site, old = layers.sites[name], policy.calibration.layers[name]
         result = layers.by_name[name].node.output[0]
         ranges[name] = Ranges(
-            **{role: largest * 2.0 ** powers[t] for role, t, largest in old.of(site.tensors)},
+            input=old.input * 2.0 ** powers[site.input],
+            shortcut=old.shortcut and old.shortcut * 2.0 ** powers[site.tensors[-1]],
             bias=old.bias and pack(unpack(old.bias) * 2.0 ** powers[result]),
         )
     return policy.model_copy(
