@@ -123,8 +123,9 @@ class _Steps:
             form = FORMATS[precision]
             ranges = self._best_ranges(form, tensors, gains)
             # A model that hardly minds an outlier being halved may still need some of it.
-            deep = [[False, *[ranges[name] < widest[name] / 2] * 2] for name in tensors]
-            gains = np.maximum(gains, self._gains(precision, names, ranges, np.array(deep)))
+            deep = [ranges[name] < widest[name] / 2 for name in tensors]
+            again = np.outer(deep, [effect != "noise" for effect in _EFFECTS])
+            gains = np.maximum(gains, self._gains(precision, names, ranges, again))
             ranges = self._best_ranges(form, tensors, gains)
             scales = self._problem.layers.model.own_scales or {}
             for name in scales.keys() & names if form.quantum == INT8 else ():
