@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -158,8 +158,15 @@ class Ranges(_Section):
     """The largest magnitude that its input keeps."""
     shortcut: Range | None = None
     """The same for the other operand of its residual Add."""
+    pooled: Range | None = None
+    """The same for its result, where only a pooling reads that."""
     bias: Annotated[str, Field(pattern=_FP16_VALUES)] | None = None
     """What is added to each channel's bias: little-endian fp16 values, in base64."""
+
+    def of(self, tensors: Mapping[str, str]) -> Iterator[tuple[str, str, float]]:
+        """For `tensors` by the name of their range: that name, the tensor and the range."""
+        found = ((role, tensor, getattr(self, role)) for role, tensor in tensors.items())
+        return (each for each in found if each[2])
 
 
 class Calibration(_Section):

@@ -241,6 +241,8 @@ class _Explainer:
         beyond = f"what it reads goes beyond its calibrated range of {largest:.3g}"
         if each.ranges.shortcut:
             beyond += f", or {each.ranges.shortcut:.3g} for its shortcut"
+        if each.ranges.pooled:
+            beyond += f", or its result beyond {each.ranges.pooled:.3g}"
         found = [
             self._finding(name, "quantisation noise", within, noise),
             self._finding(name, "clipping", beyond, clipping),

@@ -81,7 +81,7 @@ class _Steps:
     ) -> None:
         self._session, self._problem, self._give_up = session, problem, give_up
         self._sites = {name: site for name, site in problem.layers.sites.items() if name in names}
-        self._axes = {t: site.channel_axis for site in self._sites.values() for t in site.tensors}
+        self._axes = {t: s.channel_axis for s in self._sites.values() for t in s.tensors.values()}
         (self._batched,) = self._run([(tasks.row_inputs,)])
         self._samples = _watched_samples(problem, self._batched)
         log.info("Calibrating %d layer(s) on %d sample(s)", len(names), len(self._samples))
@@ -113,7 +113,7 @@ class _Steps:
     def quantise(
         self, precision: Precision, names: Collection[str], given: Calibration | None
     ) -> dict[str, Quantised]:
-        tensors = list(dict.fromkeys(t for name in names for t in self._sites[name].tensors))
+        tensors = list(dict.fromkeys(t for n in names for t in self._sites[n].tensors.values()))
         log.info("Probing %d layer(s) in %s", len(names), precision)
         widest = {name: self._seen[name].histogram.largest for name in tensors}
         gains = self._gains(precision, names, widest, np.ones((len(tensors), len(_EFFECTS)), bool))
@@ -136,11 +136,10 @@ class _Steps:
         noises = self._run([(tasks.probe, self._rows, each, precision) for each in alone])
         found = {}
         for name, noise in zip(names, noises, strict=True):
-            clipping, ends = np.zeros_like(noise), (layers[name].input, layers[name].shortcut)
-            for tensor, largest in zip(self._sites[name].tensors, ends, strict=False):
-                if largest:
-                    cuts = self._seen[tensor].histogram.losses(largest, FORMATS[precision])[1:]
-                    clipping += cuts[cuts > 0] @ gains[tensors.index(tensor), 1:][cuts > 0]
+            clipping = np.zeros_like(noise)
+            for _, tensor, largest in layers[name].of(self._sites[name].tensors):
+                cuts = self._seen[tensor].histogram.losses(largest, FORMATS[precision])[1:]
+                clipping += cuts[cuts > 0] @ gains[tensors.index(tensor), 1:][cuts > 0]
             found[name] = Quantised(
                 ranges=layers[name],
                 noise=list(map(finite, noise)),
@@ -188,9 +187,8 @@ class _Steps:
         return found
 
     def _ranges(self, name: str, ranges: Mapping[str, float], bias: str | None = None) -> Ranges:
-        site = self._sites[name]
-        shortcut = ranges[site.shortcut.tensor] if site.shortcut else None
-        return Ranges(input=ranges[site.input], shortcut=shortcut, bias=bias)
+        tensors = self._sites[name].tensors
+        return Ranges(**{role: ranges[tensor] for role, tensor in tensors.items()}, bias=bias)
 
     def _observe(self, grids: Sequence[Grid] = ()) -> dict[str, Seen]:
         workers = min(self._session.pool.size, len(self._samples))

@@ -18,6 +18,8 @@ from autotune.tensors import Shape
 _FEWEST_CHANNELS = 16
 _IMAGE_CHANNELS = 4  # a first layer has INT8 kernels of its own
 _LARGEST_FP8_KERNEL = 32
+_FUSED = "BatchNormalization", "Add", "Relu", "LeakyRelu", "Clip"
+_POOLS = "GlobalAveragePool", "ReduceMean"
 
 
 class Port(NamedTuple):
@@ -42,8 +44,10 @@ class Site:
     """Where a constant is added to each output channel."""
     shortcut: Port | None
     """The other operand of a residual Add, which an integer kernel reads quantised too."""
+    pooled: Port | None
+    """Its result, where only a pooling reads that. A kernel that writes floats fuses less."""
     fed_by: tuple[tuple[str, str], ...]
-    """Each quantised tensor, with the node whose kernel could write it that way."""
+    """Each quantised tensor that it reads, with the node whose kernel could write it that way."""
 
     @property
     def channel_axis(self) -> int:
@@ -51,8 +55,15 @@ class Site:
         return 1 if self.operator == "Conv" else -1
 
     @property
-    def tensors(self) -> list[str]:
-        return [self.input, *([self.shortcut.tensor] if self.shortcut else [])]
+    def ports(self) -> dict[str, Port]:
+        """Its quantisers in other nodes, by the name of their range."""
+        both = {"shortcut": self.shortcut, "pooled": self.pooled}
+        return {name: port for name, port in both.items() if port}
+
+    @property
+    def tensors(self) -> dict[str, str]:
+        """The activations that it quantises, by the name of their range."""
+        return {"input": self.input} | {name: port.tensor for name, port in self.ports.items()}
 
     def has_fast_kernel(self, form: Format) -> bool:
         """In TensorRT. Without one, quantising only adds work."""
@@ -106,7 +117,8 @@ class _Graph:
 
     def site(self, node: NodeProto) -> Site:
         shape, axis = self.model.weights[node.input[1]].shape, weight_axis(node)
-        shortcut = self._shortcut(node) if node.op_type == "Conv" else None
+        pooled = self._pooled(node) if node.op_type == "Conv" else None
+        shortcut = self._shortcut(node, bool(pooled)) if node.op_type == "Conv" else None
         tensors = node.input[0], *([shortcut.tensor] if shortcut else [])
         return Site(
             node.op_type,
@@ -117,12 +129,13 @@ class _Graph:
             int_attribute(node, "group", 1),
             self._bias(node, shape[axis]),
             shortcut,
+            pooled,
             tuple((name, self._source(name)) for name in tensors),
         )
 
-    def _only_reader(self, node: NodeProto, operator: str) -> NodeProto | None:
+    def _only_reader(self, node: NodeProto, *operators: str) -> NodeProto | None:
         readers = self.readers[node.output[0]]
-        alone = [each.op_type for each in readers] == [operator]
+        alone = len(readers) == 1 and readers[0].op_type in operators
         return readers[0] if alone and node.output[0] not in self.outputs else None
 
     def _other(self, add: NodeProto, node: NodeProto) -> Port:
@@ -138,13 +151,22 @@ class _Graph:
                 return port
         return None
 
-    def _shortcut(self, conv: NodeProto) -> Port | None:
-        """The Add belongs to the longer of its two branches, and must lead to a convolution."""
+    def _pooled(self, node: NodeProto) -> Port | None:
+        while reader := self._only_reader(node, *_FUSED, *_POOLS):
+            if self._main(reader) != node.output[0] or reader.output[0] not in self.writers:
+                break
+            if reader.op_type in _POOLS:
+                return Port(reader.name, 0, reader.input[0])
+            node = reader
+        return None
+
+    def _shortcut(self, conv: NodeProto, is_pooled: bool) -> Port | None:
+        """The Add belongs to the longer of its two branches, and its result must be quantised."""
         last = self._only_reader(conv, "BatchNormalization") or conv
         if (add := self._only_reader(last, "Add")) is None or self._main(add) != last.output[0]:
             return None
         port = self._other(add, last)
-        leads_on = any(node.op_type == "Conv" for node in self._after(add))
+        leads_on = is_pooled or any(node.op_type == "Conv" for node in self._after(add))
         residual = port.tensor in self.varying and not self._broadcasts(port.tensor, conv)
         return port if leads_on and residual else None
 

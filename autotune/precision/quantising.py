@@ -76,10 +76,14 @@ class Quantisers:
         self.writer, self.forms, self.ranges = writer, forms, ranges
         self.sites = {name: sites[name] for name in forms}
         self._biases = {s.bias.node: name for name, s in self.sites.items() if s.bias}
-        self._shortcuts = {s.shortcut.node: name for name, s in self.sites.items() if s.shortcut}
+        self._ports = {
+            port.node: (name, port.position, getattr(ranges[name], role))
+            for name, site in self.sites.items()
+            for role, port in site.ports.items()
+        }
 
     def emit(self, node: NodeProto, *, raised: bool = False) -> None:
-        """An Add that is `raised` above fp16 keeps its shortcut as it is.
+        """An Add or a pooling that is `raised` above fp16 reads its inputs as they are.
 
         A quantised matrix product is written in fp32, and its result is cast. TensorRT-RTX stores
         the sum in the product's type before it applies the scales, and in fp16 that overflows.
@@ -103,11 +107,10 @@ class Quantisers:
             node.input[1] = self.weight(node.input[1], site, form, into)
         if (layer := self._biases.get(node.name)) and (text := self.ranges[layer].bias):
             self._correct(node, layer, unpack(text))
-        if (layer := self._shortcuts.get(node.name)) and not raised:
-            port, largest = self.sites[layer].shortcut, self.ranges[layer].shortcut
-            if port and largest:
-                name = node.input[port.position]
-                node.input[port.position] = self.activation(name, largest, self.forms[layer])
+        if node.name in self._ports and not raised:
+            layer, index, largest = self._ports[node.name]
+            if largest:
+                node.input[index] = self.activation(node.input[index], largest, self.forms[layer])
 
     def activation(self, name: str, largest: float, form: Format, into: int | None = None) -> str:
         """Readers with one range share the quantiser, or none could fuse into its producer."""

@@ -84,8 +84,7 @@ def with_rescaled_ranges(layers: Layers, policy: Policy) -> Policy:
         site, old = layers.sites[name], policy.calibration.layers[name]
         result = layers.by_name[name].node.output[0]
         ranges[name] = Ranges(
-            input=old.input * 2.0 ** powers[site.input],
-            shortcut=old.shortcut and old.shortcut * 2.0 ** powers[site.tensors[-1]],
+            **{role: largest * 2.0 ** powers[t] for role, t, largest in old.of(site.tensors)},
             bias=old.bias and pack(unpack(old.bias) * 2.0 ** powers[result]),
         )
     return policy.model_copy(

@@ -112,6 +112,35 @@ def test_the_cpu_rounds_fp16_to_the_nearest_step(tmp_path):
     assert [stand_in.types[name] for name in node.input] == [FP32, FP32, INT8]
 
 
+TAIL = """g (float[2, 16, 4, 4] x) => (float[2, 16, 1, 1] y) {
+    a = Conv(x, w)
+    sum = Add(a, x)
+    r = Relu(sum)
+    pool = %s
+    y = %s
+}"""
+
+
+@pytest.mark.parametrize(
+    ("pool", "last", "layers", "quantised"),
+    [
+        ("GlobalAveragePool(r)", "Neg(pool)", {}, (True, True)),
+        ("ReduceMean<axes = [2, 3]>(r)", "Neg(pool)", {}, (True, True)),
+        ("GlobalAveragePool(r)", "Neg(pool)", {"pool": "fp32"}, (True, False)),
+        ("GlobalAveragePool(r)", "Neg(pool)", {"a": "fp16"}, (False, False)),
+        ("GlobalAveragePool(r) top = GlobalMaxPool(r)", "Sub(top, pool)", {}, (False, False)),
+    ],
+)
+def test_a_last_convolution_writes_integers_if_only_a_pooling_reads_them(
+    pool, last, layers, quantised
+):
+    model = net(TAIL % (pool, last), w=normal(np.random.default_rng(0), 16, 16, 1, 1))
+    inputs = {"x": normal(np.random.default_rng(1), 2, 16, 4, 4)}
+    policy = Policy(default="int8", layers=layers, calibration=by_largest(model, inputs))
+    found = readers(rewritten(model, policy))
+    assert (is_dequantised(found["sum"][1]), is_dequantised(found["pool"][0])) == quantised
+
+
 def test_a_weight_lands_on_the_same_step_in_fp16_and_in_fp32():
     layers, policy = Layers(load_model(resnet())), policy_for(resnet(), "int8")
     steps = []

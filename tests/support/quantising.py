@@ -48,10 +48,10 @@ def images(count=8, batch=8, seed=0):
 def by_largest(model, inputs, smoothing=None):
     """Every layer's ranges are the largest values that it reads."""
     layers = smoothed(Layers(load_model(model)), smoothing or {})
-    names = [name for site in layers.sites.values() for name in site.tensors]
+    names = [name for site in layers.sites.values() for name in site.tensors.values()]
     found = CpuModel(layers.model, [name for name in names if name not in inputs])(inputs) | inputs
     ranges = {}
     for name, site in layers.sites.items():
-        ends = [float(np.abs(found[tensor]).max()) or 1.0 for tensor in site.tensors]
-        ranges[name] = Ranges(**dict(zip(("input", "shortcut"), ends, strict=False)))
+        ends = {role: float(np.abs(found[t]).max()) or 1.0 for role, t in site.tensors.items()}
+        ranges[name] = Ranges(**ends)
     return Calibration(smoothing=smoothing or {}, layers=ranges)
