@@ -76,7 +76,7 @@ class Benchmark:
         if not (budget := self.given.max_err or min(errors, default=None)):
             raise SystemExit(f"{self.table()}\nNo peer works here, so give --max-err")
         for name, (share, quantize) in SEARCHES.items():
-            if name not in self.entries and (share == 1 or self.given.half):
+            if name in self.given.searches and name not in self.entries:
                 self._keep(name, self._search(name, share * budget, quantize))
         self._time()
 
@@ -170,7 +170,7 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="for this model and runtime alone")
     parser.add_argument("--backend", default="tensorrt", choices=["tensorrt", "simulate"])
     parser.add_argument("--max-err", type=float, help="in place of the better peer's rmse")
-    parser.add_argument("--no-half", dest="half", action="store_false", help="skip the last search")
+    parser.add_argument("--searches", nargs="+", default=SEARCHES, choices=SEARCHES)
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--trials", type=int, default=12, help="for each budget")
     parser.add_argument("--timeout", type=float, help="seconds for each search")
