@@ -209,7 +209,7 @@ def main() -> None:
     parser.add_argument("--cells", nargs="*", default=CELLS, choices=CELLS)
     parser.add_argument("--parallel", type=int, default=1, help="searches and stock sets at once")
     parser.add_argument("--jobs", type=int, help="builds at once in each row")
-    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--trials", type=int)
     parser.add_argument("--timeout", type=float, help="seconds for each cell")
     parser.add_argument("--backend", choices=["simulate"], help="try the script without a GPU")
     arguments = parser.parse_args()

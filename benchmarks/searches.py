@@ -27,6 +27,7 @@ from replay import Replay, true_ms
 from zoo import ZOO, Case
 
 import autotune
+from autotune.api import build_limit
 from autotune.backends.base import Settings
 from autotune.graph.cpu import CpuModel
 from autotune.graph.layers import Layers
@@ -41,6 +42,7 @@ from autotune.search.space import Point, Space
 ABLATIONS: dict[str, AbstractContextManager[Any]] = {
     "no local search": patch.object(acquisition, "NEIGHBOURS", 0),
     "no impatience": patch.object(acquisition, "IMPATIENCE", 1),
+    "up to 40 builds": patch.object(build_limit, "ENOUGH", 40),
     "independent luck": patch.object(error, "SHARED_LUCK", 0),
 }
 TPE = "plain TPE"

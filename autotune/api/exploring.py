@@ -97,7 +97,7 @@ def explore(
         with closing(Study(journal, "autotune", identity, problem.checks, "")) as study:
             session.warn(*study.notes)
             setting = make_setting(session, problem, study, Constraints({}), margin=0)
-            search = Search(session, setting, study, trials=0, seed=seed, observer=progress.listed)
+            search = Search(session, setting, study, seed=seed, observer=progress.listed)
             now = _spread(search, setting, trials)
         return Choices(
             model=problem.name,

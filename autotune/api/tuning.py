@@ -26,6 +26,7 @@ from autotune.api.arguments import (
     read_policy,
     settings_from,
 )
+from autotune.api.build_limit import BuildLimit
 from autotune.api.quantised_account import has_room_to_quantise, why_unquantised
 from autotune.api.result import Result
 from autotune.api.summarising import conclude
@@ -88,7 +89,7 @@ def tune(
     barriers: bool = True,
     from_policy: PolicySource | None = None,
     backend: str = "auto",
-    trials: int = 40,
+    trials: int | None = None,
     timeout: float | None = None,
     build_timeout: float | None = None,
     seed: int = 0,
@@ -164,15 +165,15 @@ def tune(
             with session.head_start(first, build_timeout) if first else nullcontext():
                 setting = make_setting(session, problem, kept, constraints, margin, start, risk)
             inherited = _under_other_constraints(setting, kept.trials())
-            most = trials + len(inherited)
+            limit = BuildLimit(trials, len(inherited))
             outcome = Search(
                 session,
                 setting,
                 kept,
-                trials=most,
+                limit=limit,
                 seed=seed,
                 build_timeout=build_timeout,
-                observer=partial(progress.report, session, most),
+                observer=partial(progress.report, session, limit.most),
             ).run()
             if session.interrupted and not outcome.met:  # no verdict, so no results to replace
                 log.warning("interrupted before any engine met the budget; no results are written")
@@ -182,7 +183,7 @@ def tune(
                 log.info("The budget leaves much room, so --quantize may find a faster engine")
             details = {
                 **account(outcome, inherited),
-                "trial_limit": trials,
+                "trial_limit": limit(outcome.final) - len(inherited),
                 "may_pass": outcome.met,
             }
             return conclude(

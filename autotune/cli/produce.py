@@ -50,7 +50,9 @@ def tune(
     opt_shapes: o.OptShapes = None,
     max_shapes: o.MaxShapes = None,
     seed: o.Seed = 0,
-    trials: Annotated[int, o.search("The most builds (default 40).", "N")] = 40,
+    trials: Annotated[
+        int | None, o.search("The most builds (default 20; up to 40 if it goes badly).", "N")
+    ] = None,
     timeout: Annotated[float | None, o.search("The limit on the whole run.", "SECONDS")] = None,
     pin: Annotated[
         list[str] | None,

@@ -61,14 +61,14 @@ class Search:
         setting: Setting,
         study: Study,
         *,
-        trials: int,
+        limit: Callable[[Assessment], int] = lambda _: 0,
         seed: int = 0,
         build_timeout: float | None = None,
         observer: Callable[[Assessment, Sequence[Entry], float], None] = lambda *_: None,
     ) -> None:
-        """`observer` is told of new entries, with the seconds that the search spends on a build."""
+        """`limit` is on builds. `observer` gets new entries, and the seconds that a build takes."""
         self._observer = observer
-        self._session, self._study, self._most = session, study, trials
+        self._session, self._study, self._limit = session, study, limit
         self._jobs = session.pool.size
         self.engines = Engines(session, build_timeout)
         self._pending: Pending = {}
@@ -83,7 +83,8 @@ class Search:
 
     def sample(self, setting: Setting, trials: int) -> Assessment:
         """Go on under `setting`, up to `trials` builds in all. Every engine's files are kept."""
-        self._now, self._most, self._keeps_all = replace(self._now, setting=setting), trials, True
+        self._now = replace(self._now, setting=setting)
+        self._limit, self._keeps_all = lambda _: trials, True
         with _one_blas_thread():
             if not self._now.history.entries:
                 self._open()
@@ -149,7 +150,7 @@ class Search:
 
     @property
     def _builds_left(self) -> int:
-        return self._most - self._now.history.builds - len(self._pending)
+        return self._limit(self._now) - self._now.history.builds - len(self._pending)
 
     def _is_short_of(self, builds: float) -> bool:
         session = self._session
@@ -174,7 +175,7 @@ class Search:
     def _check_that_something_builds(self) -> None:
         """If nothing does, turn to the back end's fallback, or give up."""
         setting, trials = self._now.setting, [each.trial for each in self._now.trials]
-        enough = min(_FAILURES_TO_GIVE_UP, len(setting.seeds), self._most)
+        enough = min(_FAILURES_TO_GIVE_UP, len(setting.seeds), self._limit(self._now))
         if len(trials) < enough or any(trial.failure is None for trial in trials):
             return
         fallback = setting.space.capabilities.fallback

@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def final(folder):
     with opened(folder, MODEL, LIMIT) as parts:
-        return Search(*parts, trials=10, seed=SEED).run().final
+        return Search(*parts, limit=lambda _: 10, seed=SEED).run().final
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,8 @@ from zoo import Case
 
 import autotune
 from autotune.graph.cpu import CpuModel
+from autotune.search import acquisition
+from autotune.search.engines import Engines
 from autotune.search.models import latency
 
 
@@ -45,6 +47,33 @@ def test_it_stops_by_itself_and_beats_plain_tpe_at_equal_builds(tmp_path):
     ms, result = cell.tune(margin=0, trials=100)
     assert result.to_dict()["stop"] == "converged"
     assert ms < cell.plain_tpe(result.trials)
+
+
+def fail_the_first_finalist(monkeypatch):
+    def confirm(self, trial, runs):
+        monkeypatch.setattr(Engines, "confirm", real)
+        return trial.model_copy(update={"failure": "injected"}), None
+
+    real = Engines.confirm
+    monkeypatch.setattr(Engines, "confirm", confirm)
+
+
+@pytest.mark.parametrize(
+    ("share", "trials", "rejects", "builds"),
+    [(0.6, None, False, 20), (0.6, 22, False, 22), (0.6, None, True, 40), (0.01, None, False, 40)],
+    ids=["going well", "asked for more", "a finalist fails", "only fp32 passes"],
+)
+def test_the_default_limit_is_higher_for_a_hard_budget(
+    tmp_path, monkeypatch, share, trials, rejects, builds
+):
+    widths, two = (64, *[128, 32] * 3, 16), ("fp16", "fp32")
+    cell = replayed(tmp_path, widths, 3, share, "onnxruntime", two)
+    monkeypatch.setattr(acquisition, "LEAST_IMPROVEMENT", 0)  # so it never converges
+    if rejects:
+        fail_the_first_finalist(monkeypatch)
+    result = cell.tune(margin=0, trials=trials)[1].to_dict()
+    assert result["trials"] == builds
+    assert result["stopped"] == f"it reached the limit of {builds} builds"
 
 
 def test_a_larger_margin_leaves_more_of_the_budget(tmp_path):
