@@ -106,11 +106,9 @@ class Study:
 
     def ask(self, sampler: PolicySampler, policy: Policy) -> bool:
         """Start a trial for `policy`, which `sampler` proposes. False if another process has."""
-        key = policy_key(policy)
+        key, self._study.sampler = policy_key(policy), sampler
         with self._guard(), suppress(UpdateFinishedTrialError):  # taken for a dead one's
-            self._study.sampler = sampler
-            trial = self._mine[key] = self._study.ask()
-            trial.set_user_attr("claim", {"key": key, "policy": _dump(policy), "owner": self._me})
+            trial = self._mine[key] = self._start(key, policy)
             rivals = (t.number for t in self._live() if _claim(t)["key"] == key)
             is_first = min(rivals, default=None) == trial.number
             if is_first and all(each.key != key for each in self._believed(self._study)):
@@ -172,6 +170,13 @@ class Study:
                     self._parsed[place] = _parse(stored)
                 yield stored, self._parsed[place]
 
+    def _start(self, key: str, policy: Policy) -> optuna.Trial:
+        """In one write. With Optuna's `ask`, others would see the trial before its claim."""
+        claim = {"key": key, "policy": _dump(policy), "owner": self._me}
+        new = optuna.trial.create_trial(state=TrialState.RUNNING, user_attrs={"claim": claim})
+        study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        return optuna.Trial(self._study, self._storage.create_new_trial(study_id, new))
+
     def _add(self, trial: Trial, parameters: Parameters) -> None:
         self._study.add_trial(
             optuna.trial.create_trial(
@@ -197,7 +202,7 @@ class Study:
             self._study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
 
     def _live(self) -> list[FrozenTrial]:
-        """A trial without a claim is given up too: at worst, its owner asks again."""
+        """A trial without a claim, which an older release may leave, is given up too."""
         live = []
         for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             owner = _claim(trial).get("owner")

@@ -54,9 +54,9 @@ def join(location, **identity):
     return closing(study.Study(location, "s", identity, [Check("y", "y", 1e-3)], ""))
 
 
-def ask(joined, policy):
+def ask(joined, policy, meanwhile=lambda *_: None):
     sampler = optuna.samplers.RandomSampler()
-    sampler.parameters = dict
+    sampler.parameters, sampler.before_trial = dict, meanwhile
     return joined.ask(sampler, policy)
 
 
@@ -158,6 +158,17 @@ def test_a_heartbeat_keeps_a_trial_and_a_late_result_still_counts(database, monk
         assert near.pending() == {}
         far.tell(passed(policy))
         assert [trial.policy for trial in near.trials()] == [policy]
+
+
+@pytest.mark.parametrize("kind", ["journal", "database"])
+def test_a_trial_is_claimed_from_its_first_moment(kind, tmp_path, request):
+    location = tmp_path / "study.journal" if kind == "journal" else request.getfixturevalue(kind)
+    policy, rival = Policy.uniform("fp16"), []
+    with join(location) as far, join(location) as near:
+        assert ask(far, policy, lambda *_: rival.append(ask(near, policy)))
+        assert rival == [False]
+        far.tell(passed(policy))
+    assert len(finished_keys(location)) == 1
 
 
 def test_a_pause_between_trials_is_not_taken_for_death(tmp_path, monkeypatch):
