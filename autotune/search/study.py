@@ -174,8 +174,7 @@ class Study:
         """In one write. With Optuna's `ask`, others would see the trial before its claim."""
         claim = {"key": key, "policy": _dump(policy), "owner": self._me}
         new = optuna.trial.create_trial(state=TrialState.RUNNING, user_attrs={"claim": claim})
-        study_id = self._storage.get_study_id_from_name(self._study.study_name)
-        return optuna.Trial(self._study, self._storage.create_new_trial(study_id, new))
+        return optuna.Trial(self._study, self._storage.create_new_trial(self._family.own_id, new))
 
     def _add(self, trial: Trial, parameters: Parameters) -> None:
         self._study.add_trial(

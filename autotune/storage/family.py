@@ -44,7 +44,7 @@ class Family:
                 raise InputError(f"{reason}; to start a separate one, give it a name with --study")
             self.notes.append(f"{reason}, so its measurements are not reused")
         self.own = optuna.create_study(storage=storage, study_name=full, load_if_exists=True)
-        self._id = storage.get_study_id_from_name(full)
+        self.own_id = storage.get_study_id_from_name(full)
         if "identity" not in self.own.user_attrs:
             self.own.set_user_attr("budget", dict(budget))
             self.own.set_user_attr("identity", dict(identity))
@@ -52,7 +52,7 @@ class Family:
 
     def attributes(self, study: optuna.Study | None = None) -> dict[str, Any]:
         """The system attributes of `study`, by default its own."""
-        number = self._storage.get_study_id_from_name(study.study_name) if study else self._id
+        number = self._storage.get_study_id_from_name(study.study_name) if study else self.own_id
         return self._storage.get_study_system_attrs(number)
 
     def recall(self, key: str) -> Any:
@@ -61,4 +61,4 @@ class Family:
         return next(filter(None, (store.get(key) for store in stores)), None)
 
     def keep(self, key: str, value: Any) -> None:
-        self._storage.set_study_system_attr(self._id, key, value)
+        self._storage.set_study_system_attr(self.own_id, key, value)
