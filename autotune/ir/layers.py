@@ -79,12 +79,13 @@ class Layers:
     ones unpack integer weights for float layers, and take their readers' type.
 
     Where `model` is a canonical form, `original` has the layers of the model as it was exported.
-    That one keeps the `forms` that were made of it.
+    That one keeps the `forms` that were made of it, and the `steps` on the way to them.
     """
 
     def __init__(self, model: Model, original: Layers | None = None) -> None:
         self.model, self._original = model, original
         self.forms: dict[str, Layers] = {}
+        self.steps: dict[str, Model] = {}
         self.boundary = {v.name for graph in graphs(model.proto.graph) for v in graph.output}
         self.varying = _varying(model)
         self.masked, self.faint = extremes(model, _SELECTING)

@@ -10,6 +10,7 @@ from autotune.rewrites.fold_constants import FoldConstants
 from autotune.rewrites.lowering.passes import Lower
 from autotune.rewrites.merge_products import MergeProducts
 from autotune.rewrites.move_key_scales import MoveKeyScales
+from autotune.rewrites.multiply_long_kernels import MultiplyLongKernels
 from autotune.rewrites.multiply_patches import MultiplyPatches
 from autotune.rewrites.rescale import RESCALE
 from autotune.rewrites.split_gemms import SplitGemms
@@ -21,6 +22,7 @@ register(FoldConstants())
 register(SplitGemms())
 register(FoldBatchNorms())
 register(MultiplyPatches())
+register(MultiplyLongKernels())
 register(SplitProjections())
 register(FoldAttentionScales())
 register(CentreKeys())

@@ -40,6 +40,8 @@ class Rewrite(ABC):
     """The runtimes on which the search tries it, as their capabilities name them, or else all."""
     saves_kernels: ClassVar[bool] = False
     """Whether it may save enough time to be tried in the first builds, and not after the last."""
+    adds_kernels: ClassVar[bool] = False
+    """Whether it may cost time, so that the search tries its best policy without this rewrite."""
 
     @abstractmethod
     def apply(self, draft: Draft, settings: Any) -> bool:

@@ -35,12 +35,26 @@ def canonical_form(layers: Layers, settings: Mapping[str, Any]) -> Layers:
     if not settings:
         return original
     if key not in original.forms:
-        model = original.model
-        for rewrite in rewrites_of(Stage.CANONICAL):
-            if rewrite.name in settings:
-                model = canonical_step(rewrite, model, settings[rewrite.name])
-        original.forms[key] = Layers(model, original)
+        original.forms[key] = Layers(canonical_model(original, settings)[0], original)
     return original.forms[key]
+
+
+def canonical_model(layers: Layers, settings: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """Return the model after the rewrites, and the settings of those that changed it.
+
+    Forms that begin with the same rewrites share those steps.
+    """
+    original = layers.original
+    model, applied = original.model, dict[str, Any]()
+    for rewrite in rewrites_of(Stage.CANONICAL):
+        if rewrite.name not in settings:
+            continue
+        wanted = applied | {rewrite.name: settings[rewrite.name]}
+        if (key := digest(wanted)) not in original.steps:
+            original.steps[key] = canonical_step(rewrite, model, settings[rewrite.name])
+        if original.steps[key] is not model:
+            model, applied = original.steps[key], wanted
+    return model, applied
 
 
 def canonical_step(rewrite: Rewrite, model: Model, settings: Any) -> Model:

@@ -34,6 +34,7 @@ class CentreKeys(Rewrite):
         "rounding of its scores."
     )
     stage = Stage.CANONICAL
+    adds_kernels = True
     settings_type = dict[str, Annotated[str, Field(pattern=FP16_VALUES)]]
 
     def apply(self, draft: Draft, settings: Mapping[str, str]) -> bool:

@@ -33,6 +33,7 @@ class FoldAttentionBiases(Rewrite):
         "spares three roundings and three copying kernels in each attention."
     )
     stage = Stage.CANONICAL
+    adds_kernels = True
     runtimes = ("tensorrt", "simulate")
 
     def apply(self, draft: Draft, settings: Any) -> bool:

@@ -24,6 +24,7 @@ class MultiplyPatches(Rewrite):
         "faster kernels and more accurate forms."
     )
     stage = Stage.CANONICAL
+    adds_kernels = True
 
     def apply(self, draft: Draft, settings: Any) -> bool:
         grids = [(conv, grid) for conv in draft.nodes("Conv") if (grid := _grid(draft, conv))]

@@ -25,6 +25,7 @@ class SplitProjections(Rewrite):
         "precision of their own."
     )
     stage = Stage.CANONICAL
+    adds_kernels = True
 
     def apply(self, draft: Draft, settings: Any) -> bool:
         changed = False

@@ -10,13 +10,14 @@ import numpy as np
 from autotune.evaluate.holdout.bound import steps_over
 from autotune.search.history import History, Origin, Trial
 from autotune.search.setup import Observed, Setup
-from autotune.search.tail import default_risk, quantile, shrunk_index, tail_index
+from autotune.search.tail import default_risk, quantile, shrunk_index, shrunk_level, tail_index
 from autotune.spec.tensors import Array
 
 _STANDARD_ERRORS = 2
 _MANY_ITEMS, _ALWAYS_ENOUGH = 32, 0.5
 """With that many items, a candidate within that share of the budget is accepted by default."""
 _ABOUT_AS_ACCURATE = 1.1
+_FOR_ACCURACY = Origin.MOST_ACCURATE, Origin.RETEST
 
 
 class Acceptance:
@@ -41,15 +42,18 @@ class Acceptance:
         self.risk = (setup.risk or default_risk(self._items)) if setup.margin is None else None
         """The share of other items that may exceed the budget. A margin takes its place."""
         self._tail_indices = self._common_tail_indices(candidates)
+        self._levels = self._levels_by_rms(candidates)
         self._predicted = {c: self._predicted_utilisation(c.trial) for c in candidates}
-        self._ceiling = self._ceiling_after_misses()
+        highest = self._ceiling_after_misses()
+        self._ceiling = np.full(len(self._checks), min(highest, 1.0))
         has_many = self._items + setup.problem.items.unseen_count >= _MANY_ITEMS
         self._safe_share = _ALWAYS_ENOUGH if has_many and self._has_default_aim else 0.0
         self._enough = np.full(len(self._checks), self._safe_share)
         """By check, a share of the limit that is accepted whatever the tail predicts."""
         if self._has_default_aim and (benchmark := self._benchmark()):
             shares = np.array(benchmark.trial.shares(self._checks))
-            self._ceiling = np.maximum(self._ceiling, self._predicted[benchmark])
+            alike = _ABOUT_AS_ACCURATE * self._predicted[benchmark]
+            self._ceiling = np.minimum(np.maximum(alike, 1.0), highest)
             self._enough = np.maximum(self._enough, _ABOUT_AS_ACCURATE * shares)
 
     def utilisation(self, candidate: Observed) -> Array:
@@ -89,6 +93,27 @@ class Acceptance:
         trials = [candidate.trial for candidate in candidates if candidate.good]
         return [tail_index([t.tails.get(c.label, ()) for t in trials]) for c in self._checks]
 
+    def _levels_by_rms(self, candidates: Sequence[Observed]) -> list[dict[float, float]]:
+        """Return, by check, the error at the risk that each candidate's own tail predicts.
+
+        The keys are the RMS errors, so policies that build the same arithmetic count once.
+        """
+        levels: list[dict[float, float]] = [{} for _ in self._checks]
+        for trial in (candidate.trial for candidate in candidates if not candidate.miscompiled):
+            for index, check in enumerate(self._checks):
+                if (
+                    self.risk
+                    and trial.tails.get(check.label)
+                    and (rms := trial.rms.get(check.label))
+                ):
+                    levels[index][rms] = self._own_level(trial, index, self.risk)
+        return levels
+
+    def _own_level(self, trial: Trial, index: int, risk: float) -> float:
+        label = self._checks[index].label
+        tail = trial.tails.get(label) or [trial.errors[label] or 0.0]
+        return quantile(tail, self._items, shrunk_index(tail, self._tail_indices[index]), risk)
+
     def _predicted_utilisation(self, trial: Trial) -> Array:
         """Return, by check, the error that the aim must hold for, as a share of the limit."""
         shares = np.array(trial.shares(self._checks))
@@ -109,12 +134,13 @@ class Acceptance:
             return share * (1 + _STANDARD_ERRORS / math.sqrt(error * problem.row_counts[index]))
         if not problem.floating[index]:
             return share
-        tail = trial.tails.get(check.label) or [error]
-        shrunk = shrunk_index(tail, self._tail_indices[index])
-        return quantile(tail, self._items, shrunk, risk) / check.limit
+        level, rms = self._own_level(trial, index, risk), trial.rms.get(check.label)
+        if rms and check.metric.power:
+            level = shrunk_level(level, rms, self._levels[index], check.metric.power)
+        return level / check.limit
 
-    def _ceiling_after_misses(self) -> Array:
-        """Return, by check, the highest utilisation that is accepted after misses in confirmation.
+    def _ceiling_after_misses(self) -> float:
+        """Return the highest utilisation that may be accepted after misses in confirmation.
 
         It is lowered by a little less than each miss, since part of a miss is chance.
         """
@@ -124,7 +150,7 @@ class Acceptance:
             if (miss := self._history.misses.get(candidate.trial.key))
             and (steps := steps_over(miss, self._checks, self.aim))
         )
-        return np.full(len(self._checks), min([1.0, *ceilings]))
+        return min(ceilings, default=math.inf)
 
     def _benchmark(self) -> Observed | None:
         """Return the stock or most accurate policy, if no faster candidate is accepted."""
@@ -132,7 +158,9 @@ class Acceptance:
         benchmarks = [
             candidate for candidate in passing if candidate.stock and self._history.relaxed
         ]
-        benchmarks += [c for c in passing if c.trial.origin is Origin.MOST_ACCURATE]
+        if any(candidate.trial.origin is Origin.MOST_ACCURATE for candidate in passing):
+            raised = (c for c in passing if c.trial.origin in _FOR_ACCURACY)
+            benchmarks.append(min(raised, key=lambda c: self._predicted[c].max()))
         benchmark = min(benchmarks, key=lambda candidate: candidate.score, default=None)
         faster = (
             candidate for candidate in passing if benchmark and candidate.score < benchmark.score

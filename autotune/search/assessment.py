@@ -34,6 +34,7 @@ _WORTH_REPAIRING = 0.95  # of the best candidate's latency
 _NEAR_MISS = 10.0  # times the budget
 _FAR_LESS = 10.0
 _NEARLY_ACCEPTED = 0.3  # the log of a predicted utilisation
+_TARGETED = Origin.DOMINANT_RAISED, Origin.RETEST
 
 
 @dataclass(frozen=True)
@@ -193,10 +194,18 @@ class Assessment:
         """Return what is usable, less what is under suspicion and has been in no good engine."""
         space = self.setup.space
         risky = faults.mask(space, faults.risky_formats(space, self.modelled, self.best))
-        for tried in self.modelled:
-            if tried.good and tried.trial.origin is Origin.DOMINANT_RAISED:
-                risky[np.arange(len(risky)), list(tried.point.choices)] = False
-        return narrowed(self.usable, risky)
+        raised = (t for t in self.modelled if t.good and t.trial.origin in _TARGETED)
+        return narrowed(self.usable, risky & ~faults.choices_of(space, raised))
+
+    @cached_property
+    def retestable(self) -> Array:
+        """Return what is usable or has a faulty format, less what has failed a retest."""
+        space = self.setup.space
+        fit = space.allowed & self.setup.prior.in_range & ~self.repairs.miscompiled
+        failed = (t for t in self.modelled if t.trial.origin is Origin.RETEST and not t.good)
+        proven = faults.choices_of(space, (tried for tried in self.modelled if tried.good))
+        convicted = faults.choices_of(space, failed) & ~proven
+        return np.asarray((self.usable | (self._faulty & fit)) & ~convicted)
 
     def is_promising(self, tried: Observed) -> bool:
         """Return whether rounding alone would leave the trial accepted, or nearly."""
@@ -246,12 +255,18 @@ class Assessment:
         """Narrow `suspect` choices to the groups that a bad engine had them in, and their like.
 
         Groups are alike if they have the same role and operator, and about the same modelled time.
+        A choice that passed a retest is spared, unless a bad engine had no other suspect.
         """
-        classes, failed = self.setup.costs.classes, np.zeros_like(suspect)
-        for tried in self._observed:
-            if tried.is_modelled and not tried.good:
-                failed[classes, list(tried.point.choices)] = True
-        return np.asarray(suspect & failed[classes])
+        space, classes = self.setup.space, self.setup.costs.classes
+        modelled = [tried for tried in self._observed if tried.is_modelled]
+        passed = (t for t in modelled if t.good and t.trial.origin is Origin.RETEST)
+        spared, failed = faults.choices_of(space, passed), np.zeros_like(suspect)
+        for tried in (tried for tried in modelled if not tried.good):
+            failed[classes, list(tried.point.choices)] = True
+            had = suspect & faults.choices_of(space, [tried])
+            if not (had & ~spared).any():
+                spared &= ~had
+        return np.asarray(suspect & failed[classes] & ~spared)
 
     def _usable(self, repairs: Repairs) -> Array:
         usable, overflows = self.setup.space.allowed, ~self.setup.prior.in_range

@@ -16,7 +16,7 @@ from autotune.evaluate.session import Session
 from autotune.ir.model import Model
 from autotune.precision.constraints import Constraints
 from autotune.rewrites import Rewrite, Stage, rewrites_of
-from autotune.rewrites.canonical import canonical_step
+from autotune.rewrites.canonical import canonical_model
 from autotune.search.assessment import Assessment
 from autotune.search.space import Stock
 from autotune.search.study import Study
@@ -87,12 +87,15 @@ def _rewritten(
     is_right: Callable[[Model], bool],
 ) -> tuple[dict[str, Any], Model]:
     """Apply in turn each rewrite that applies and is right, and return their settings too."""
-    model, chosen = problem.layers.original.model, {}
+    layers = problem.layers.original
+    model, chosen = layers.model, dict[str, Any]()
     for rewrite in rewrites:
         settings = fitted.get(rewrite.name) or rewrite.settings_for(
             model, [problem.workload.timed_sample]
         )
-        result = canonical_step(rewrite, model, settings) if settings else model
+        result = (
+            canonical_model(layers, chosen | {rewrite.name: settings})[0] if settings else model
+        )
         if result is not model and _spares(model, result, pinned) and is_right(result):
             model, chosen[rewrite.name] = result, settings
     return chosen, model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,13 +22,9 @@ def with_dominant_raised(setup: Setup, point: Point, allowed: Array) -> Point:
 
     `allowed` is by group and format, so that a format which has failed gives way to the next.
     """
-    prior, groups = setup.prior, np.arange(len(point.choices))
-    limits = np.array([check.limit or np.inf for check in setup.problem.checks])
-    by_check = prior.variances[True].sum(axis=2) * prior.emphasis[:, None]
-    variances = np.where(prior.in_range, np.nan_to_num(by_check, posinf=0) @ limits**-2.0, np.inf)
-    choices = np.array(point.choices)
-    present = variances[groups, choices]
-    if not prior.probed or not 0 < present.sum() < np.inf:
+    variances, choices = _variances(setup), np.array(point.choices)
+    present = variances[np.arange(len(choices)), choices]
+    if not setup.prior.probed or not 0 < present.sum() < np.inf:
         return point
     for group in np.flatnonzero(present >= _DOMINANT * present.sum()):
         options = np.where(allowed[group], variances[group], np.inf)
@@ -36,3 +33,17 @@ def with_dominant_raised(setup: Setup, point: Point, allowed: Array) -> Point:
         if enough.any():
             choices[group] = np.where(enough, setup.costs.groups[True][group], np.inf).argmin()
     return replace(point, choices=tuple(choices.tolist()))
+
+
+def least_rounding(setup: Setup, points: Sequence[Point]) -> Point:
+    """Return the point whose roundings the probes predict to cause the least error."""
+    variances = _variances(setup)
+    return min(points, key=lambda p: variances[np.arange(len(variances)), list(p.choices)].sum())
+
+
+def _variances(setup: Setup) -> Array:
+    """Return, by group and format, the variance that it adds, relative to the limits."""
+    prior = setup.prior
+    limits = np.array([check.limit or np.inf for check in setup.problem.checks])
+    by_check = prior.variances[True].sum(axis=2) * prior.emphasis[:, None]
+    return np.where(prior.in_range, np.nan_to_num(by_check, posinf=0) @ limits**-2.0, np.inf)

@@ -168,6 +168,14 @@ def mask(space: Space, listed: Iterable[RoleFormat]) -> Array:
     return masked
 
 
+def choices_of(space: Space, trials: Iterable[Observed]) -> Array:
+    """Return what any of `trials` has, as a boolean array by group and format."""
+    chosen = np.zeros_like(space.allowed)
+    for tried in trials:
+        chosen[np.arange(len(chosen)), list(tried.point.choices)] = True
+    return chosen
+
+
 def _unproven(space: Space, tried: Observed, proven: Collection[RoleFormat]) -> list[RoleFormat]:
     """Return its composite formats that no good engine has had in that role, commonest first."""
     commonest = (role_format for role_format, _ in role_formats(space, tried.point).most_common())

@@ -23,8 +23,10 @@ class Origin(str, Enum):
     SEED = "seed"
     SAVED_POLICY = "saved policy"
     DOMINANT_RAISED = "dominant layers raised"
+    RETEST = "retest in a few layers"
     SAMPLED = "mix"
     MOST_ACCURATE = "most accurate"
+    LEANER_FORM = "one rewrite fewer"
     BARRIERS = "barriers"
     RAISED_REGION = "raised region"
     BISECTION = "bisection"
@@ -85,7 +87,11 @@ class Relaxed:
     """From here on, a stock policy's accuracy is enough if nothing safer is faster."""
 
 
-Entry = Trial | Rejected | Exposure | TimedInTurn | Relaxed
+class Trimming:
+    """From here until a finalist is rejected, only leaner forms of the best policy are built."""
+
+
+Entry = Trial | Rejected | Exposure | TimedInTurn | Relaxed | Trimming
 
 
 @dataclass(frozen=True)
@@ -135,3 +141,8 @@ class History:
     @property
     def relaxed(self) -> bool:
         return any(isinstance(entry, Relaxed) for entry in self.entries)
+
+    @property
+    def trimming(self) -> bool:
+        turns = [entry for entry in self.entries if isinstance(entry, Trimming | Rejected)]
+        return bool(turns) and isinstance(turns[-1], Trimming)

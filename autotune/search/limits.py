@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from autotune.search.assessment import Assessment
 from autotune.search.history import Origin
+from autotune.search.leaner_forms import doubtful_rewrites
 
 ENOUGH, MOST = 20, 40
 """The lower and the higher limit, where the user gives none."""
 
-_ISOLATING = Origin.BISECTION, Origin.BARRIERS, Origin.RAISED_REGION
+_ISOLATING = Origin.BISECTION, Origin.RETEST, Origin.BARRIERS, Origin.RAISED_REGION
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class BuildLimit:
     def __call__(self, assessment: Assessment) -> int:
         """Return the limit, which by default is lower once a mixed policy leads.
 
-        Builds that meet or isolate a fault do not count towards the lower limit.
+        Builds that meet or isolate a fault do not count towards the lower limit, and nor do those
+        of leaner forms.
         """
         if (
             self.asked
@@ -38,4 +40,8 @@ class BuildLimit:
             return self.most
         new = (tried for tried in assessment.trials if not tried.trial.reused)
         lost = sum(not t.trial.sound or t.miscompiled or t.trial.origin in _ISOLATING for t in new)
-        return min(max(ENOUGH + self.inherited + lost, assessment.history.builds), self.most)
+        history = assessment.history
+        leaner = sum(trial.origin is Origin.LEANER_FORM for trial in history.trials.values())
+        lower = max(ENOUGH + self.inherited + lost, history.builds - leaner)
+        extra = len(doubtful_rewrites(assessment.setup.space)) if history.trimming else leaner
+        return min(lower + extra, self.most)

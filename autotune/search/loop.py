@@ -14,7 +14,7 @@ from autotune.search import finalists
 from autotune.search.assessment import Assessment
 from autotune.search.confirmation import Confirmation, Outcome, Resurvey
 from autotune.search.engines import Engines
-from autotune.search.history import Entry, Relaxed
+from autotune.search.history import Entry, Relaxed, Trimming
 from autotune.search.sampler import TrialSource
 from autotune.search.scheduler import Scheduler
 from autotune.search.setup import Setup
@@ -48,6 +48,7 @@ class Controls:
 class Search:
     def __init__(self, session: Session, setup: Setup, study: Study, controls: Controls) -> None:
         self._observer, self._keeps_all_engines = controls.observer, False
+        self._trims = controls.sampler is None
         self.engines = Engines(session, controls.build_timeout)
         self._state = state = SearchState(setup, study, self._on_append)
         source = TrialSource(state, controls.sampler, controls.seed)
@@ -66,6 +67,9 @@ class Search:
             self._build_trials()
             state.append(Relaxed())
             stop = self._build_trials()
+            if self._trims:
+                state.append(Trimming())
+                self._build_trials()
             while shortlist := confirmation.finalists():
                 if any(finalist.trial.key not in state.history.timings for finalist in shortlist):
                     confirmation.time_in_turn(shortlist)

@@ -17,9 +17,10 @@ import numpy as np
 from autotune.search import quantisation
 from autotune.search.acquisition import Acquisition
 from autotune.search.assessment import Assessment
-from autotune.search.dominant import with_dominant_raised
+from autotune.search.dominant import least_rounding, with_dominant_raised
 from autotune.search.faults import role_tests
 from autotune.search.history import Origin, Proposal
+from autotune.search.leaner_forms import leaner_policies
 from autotune.search.seeds import Purpose, Seed
 from autotune.search.space import Point, Space, Stock, lies_in
 from autotune.spec.policy import Policy, policy_key
@@ -34,11 +35,13 @@ def propose(assessment: Assessment, pending: Pending, seed: int) -> Proposal | N
     steps = _Steps(assessment, pending, seed)
     in_order = chain(
         steps.stop_at_saved_policy(),
+        steps.trim_rewrites(),
         steps.finish_once_settled(),
         steps.isolate_faulty_roles(),
         steps.repair_miscompilation(),
         steps.build_seeds(),
         steps.isolate_build_failures(),
+        steps.retest_faulty_formats(),
         steps.maximise_expected_improvement(),
         steps.switch_options(),
     )
@@ -74,6 +77,11 @@ class _Steps:
 
     def stop_at_saved_policy(self) -> Step:
         if awaits_saved_policy(self.assessment, self.pending):
+            yield None
+
+    def trim_rewrites(self) -> Step:
+        if self.assessment.history.trimming:
+            yield from leaner_policies(self.assessment, self.pending.values())
             yield None
 
     def finish_once_settled(self) -> Step:
@@ -139,6 +147,22 @@ class _Steps:
         if assessment.failures.unbuildable[:, space.index["fp16"]].any():
             point = space.uniform("fp16", "fp16", space.usual_options, assessment.allowed)
             yield Proposal(space.policy(point), Origin.SEED, "fp16 where it builds")
+
+    def retest_faulty_formats(self) -> Step:
+        """While nothing is accurate enough, raise the dominant layers of the most accurate trial.
+
+        A format that failed in many layers at once may well be sound in these few. Only they
+        change, so the result tells, and the next retest takes the next layers or the next format.
+        """
+        assessment, setup = self.assessment, self.assessment.setup
+        good = [tried.point for tried in assessment.candidates if tried.good]
+        is_accurate = any(map(assessment.acceptance.keeps_aim, assessment.candidates))
+        if assessment.faulty_formats and good and not is_accurate:
+            point = with_dominant_raised(setup, least_rounding(setup, good), assessment.retestable)
+            retest = self._proposal(point, Origin.RETEST)
+            yield retest
+            if self._is_pending(retest):
+                yield None
 
     def maximise_expected_improvement(self) -> Step:
         """Sample mixed policies. While none is accepted, try the most accurate one too.

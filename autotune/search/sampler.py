@@ -95,11 +95,11 @@ class TrialSource:
     def ask(self, template: Proposal) -> Proposal | None:
         """Start a trial and return what it must build, or None if that is built or being built.
 
-        A seed is enqueued whole, since a saved policy or the builder's own fp16 may lie outside
-        the parameters. Any other policy comes from the parameters that the sampler suggests.
+        A seed, a saved policy or a leaner form is enqueued whole, since it may lie outside the
+        parameters. Any other policy comes from the parameters that the sampler suggests.
         """
         study, space = self._state.study, self._state.setup.space
-        if template.origin in (Origin.SEED, Origin.SAVED_POLICY):
+        if template.origin in (Origin.SEED, Origin.SAVED_POLICY, Origin.LEANER_FORM):
             is_new = study.enqueue(template.policy, parameters_of(space, template.policy))
             return template if is_new else None
         policy = study.ask(self._sampler, partial(suggest_policy, space, template.policy))

@@ -19,7 +19,7 @@ from autotune.precision.plan import Plan, format_for, make_plan
 from autotune.probes.result import Sensitivity
 from autotune.quantize.calibration.result import Calibrated
 from autotune.rewrites import REWRITES
-from autotune.rewrites.canonical import canonical_settings, without_canonical
+from autotune.rewrites.canonical import canonical_form, canonical_settings, without_canonical
 from autotune.rewrites.rescale import RESCALE
 from autotune.runtimes.capabilities import Capabilities
 from autotune.spec.formats import FORMATS, FP16
@@ -101,11 +101,15 @@ class Space:
     @cached_property
     def exported(self) -> Space:
         """Return the space of the graph as it was exported, in which the stock policies lie."""
-        original, constraints = self.layers.original, self.constraints
-        if original is self.layers:
+        return self.in_form({})
+
+    def in_form(self, settings: Mapping[str, Any]) -> Space:
+        """Return the space of the graph after other canonical rewrites."""
+        layers = canonical_form(self.layers, settings)
+        if layers is self.layers:
             return self
-        groups, base = first_groups(original, constraints), without_canonical(self.base)
-        return Space(original, groups, constraints, self.capabilities, base)
+        groups, base = first_groups(layers, self.constraints), without_canonical(self.base)
+        return Space(layers, groups, self.constraints, self.capabilities, base.changed(settings))
 
     def has_form_of(self, policy: Policy) -> bool:
         """Return whether `policy` names this space's layers, and not those of another form."""

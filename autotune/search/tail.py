@@ -1,12 +1,13 @@
 """The error that few other items would exceed, from the largest errors of those that were seen.
 
-They are taken to follow a Pareto tail, whose index is shrunk towards that of similar engines.
+They are taken to follow a Pareto tail. An engine's largest errors are mostly chance, so both the
+tail's index and its level are shrunk towards those of similar engines.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +18,8 @@ REACH = 5
 _USUAL_INDEX = 0.2  # a prior, worth one observed gap
 _LARGEST_INDEX = 0.75  # errors that seem to spread wider level off, as none outgrows the outputs
 _LARGEST_LOG = 300
+_SIMILAR = 2.0  # the most by which the RMS errors of similar engines differ
+_POOLED = 0.75  # the weight of the similar engines
 
 
 def default_risk(items: int) -> float:
@@ -48,3 +51,15 @@ def quantile(tail: Sequence[float], items: int, index: float, risk: float) -> fl
     rise = index * count * math.expm1((log_shares[-1] - math.log(risk)) / count)
     alone = math.log(tail[0]) + index * (log_shares[0] - math.log(risk))
     return math.exp(min(max(start + rise, alone), _LARGEST_LOG))
+
+
+def shrunk_level(own: float, rms: float, others: Mapping[float, float], power: float) -> float:
+    """Return an engine's `own` quantile, moved towards what its RMS error implies.
+
+    `others` gives engines' quantiles by their RMS errors, with which they grow to that `power`.
+    """
+    similar = (other for other in others if rms / _SIMILAR <= other <= rms * _SIMILAR)
+    implied = [math.log(others[other]) + power * math.log(rms / other) for other in similar]
+    if not implied:
+        return own
+    return math.exp(_POOLED * float(np.median(implied)) + (1 - _POOLED) * math.log(own))

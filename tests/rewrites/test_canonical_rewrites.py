@@ -8,7 +8,7 @@ import pytest
 import spellings
 from checking import assert_near, run
 from nets import net, normal, samples_for
-from spellings import attention, convolution, ints
+from spellings import attention, convolution, ints, long_convolution
 
 from autotune.cpu.session import CpuModel
 from autotune.ir.load import load_model
@@ -58,6 +58,12 @@ def test_any_patch_convolution_becomes_a_matmul_of_its_name(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+def test_any_long_convolution_becomes_a_matmul_of_its_name(seed):
+    model, _ = rewritten(spellings.random_long_convolution(seed))
+    assert {node.name: node.op_type for node in model.nodes()}["c"] == "MatMul"
+
+
+@pytest.mark.parametrize("seed", range(20))
 def test_any_batch_norm_is_folded(seed):
     assert operators(rewritten(spellings.random_norm(seed))[0]) == {"Conv": 1, "Relu": 1}
 
@@ -76,10 +82,16 @@ def test_any_batch_norm_is_folded(seed):
         convolution(
             (1, 1), (4, 4), after="m = Mul(c, k) y = Add(m, c)", k=np.ones((4, 1, 1), "f4")
         ),
+        long_convolution(32),
+        long_convolution(64, channels=1, groups=8),
+        long_convolution(64, attributes=", strides = [2]"),
+        long_convolution(64, attributes=", dilations = [2]"),
+        long_convolution(64, attributes=', auto_pad = "SAME_UPPER"'),
     ],
     ids=[
         *("overlapping", "a remainder", "padded", "dilated", "dynamic", "pointwise"),
         *("scaled by column", "subtracted from a constant", "read twice"),
+        *("short", "long and depthwise", "long and strided", "long and dilated", "long and auto"),
     ],
 )
 def test_other_convolutions_are_left_alone(proto):

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from nets import net, normal, samples_for
-from spellings import attention, convolution
+from spellings import attention, convolution, long_convolution
 
 import autotune
 from autotune.ir.load import load_model
@@ -62,6 +62,12 @@ def test_a_split_gemm_reads_fp16_while_it_sums_in_fp32(tmp_path):
 def test_a_patch_convolution_becomes_a_product_that_reads_fp16(tmp_path):
     model = convolution((8, 8), (32, 32), "strides = [8, 8]")
     assert weight_types(listing(tmp_path, model, "fp16_acc32", multiply_patches=True)) == ["half"]
+
+
+def test_a_long_convolution_leaves_no_convolution_kernel(tmp_path):
+    model = long_convolution(128, channels=48, groups=4)
+    assert "corrltn=" in listing(tmp_path, model, "fp16_acc32")
+    assert "corrltn=" not in listing(tmp_path, model, "fp16_acc32", multiply_long_kernels=True)
 
 
 @pytest.mark.parametrize("projection", ["separate", "gemm"])

@@ -24,10 +24,10 @@ def pareto(worst, index, items=ITEMS):
     return worst * np.arange(1, items + 1) ** -index
 
 
-def trial(error, index=0.1, stock=None, cost=1.0, origin=Origin.SAMPLED):
+def trial(error, index=0.1, stock=None, cost=1.0, origin=Origin.SAMPLED, rms=None):
     policy = Policy(default="fp32", barriers=(f"{stock} {error} {index}",))
     found = {"errors": {"y": error}, "tails": {"y": largest(pareto(error, index))}, "cost": cost}
-    measured = Trial(policy=policy, origin=origin, label="", **found)
+    measured = Trial(policy=policy, origin=origin, label="", rms={"y": rms}, **found)
     return Observed(measured, Point((), policy.options), True, stock, False)
 
 
@@ -59,6 +59,18 @@ def test_no_more_than_about_the_risk_exceeds_the_quantile_of_a_pareto_tail(index
 def test_a_longer_tail_needs_more_room():
     assert accepted([trial(0.6, index=0.1)]) == [True]
     assert accepted([trial(0.6, index=0.5)]) == [False]
+
+
+def test_a_largest_error_counts_for_less_than_the_rms_error_of_similar_engines():
+    usual = [trial(0.7 + i / 100, rms=0.1 + i / 1000) for i in range(4)]
+    lucky, unlucky = trial(0.6, rms=0.15), trial(0.9, rms=0.09)
+    assert accepted([lucky]) + accepted([unlucky]) == [True, False]
+    assert accepted([lucky, unlucky, *usual])[:2] == [False, True]
+
+
+def test_engines_with_far_other_rms_errors_say_nothing_of_a_candidate():
+    far = [trial(0.05 + i / 1000, rms=0.001 + i / 1e5) for i in range(4)]
+    assert accepted([trial(0.6, rms=0.15), *far])[0]
 
 
 def test_a_lower_risk_needs_more_room():
@@ -107,6 +119,14 @@ def test_a_miss_on_held_out_items_counts_against_the_untried_too():
     assert accepted([tried, untried, safe]) == [True, True, True]
     missed = Rejected(tried.trial.model_copy(update={"errors": {"y": 1.9}}))
     assert accepted([tried, untried, safe], missed) == [False, False, True]
+
+
+def test_a_miss_on_held_out_items_lowers_the_bar_that_the_most_accurate_policy_set():
+    exact = trial(0.7, index=0.7, cost=3, origin=Origin.MOST_ACCURATE)
+    tried, alike = trial(0.81, index=1.2), trial(0.8, index=1.2)
+    assert accepted([exact, tried, alike]) == [True, True, True]
+    missed = Rejected(tried.trial.model_copy(update={"errors": {"y": 1.4}}))
+    assert accepted([exact, tried, alike], missed) == [True, False, False]
 
 
 def test_a_narrow_miss_on_held_out_items_lowers_the_aim_only_a_little():

@@ -120,6 +120,25 @@ def test_a_form_that_measures_slower_and_no_more_accurate_is_given_up(register):
     assert labels(result)[3] == "fp16, rewritten" and products == [3, 3, 3, 6, 3, 3]
 
 
+class SlowsALittle(Slows):
+    adds_kernels = True
+
+    def apply(self, draft, settings):
+        draft.add_after(
+            draft.nodes("MatMul")[-1], "MatMul", draft.constant("eye", np.eye(64, dtype="f4"))
+        )
+        return True
+
+
+def test_the_winner_does_without_a_rewrite_that_only_costs_it_time(register):
+    register(SlowsALittle())
+    model = attention(offset=300.0, heads=4, size=16)
+    result = tuned(model, 0.01, backend=Replay("onnxruntime", 1e4), jobs=1)
+    used = result.policy.options.rewrites
+    assert "centre_keys" in used and "slows" not in used
+    assert labels(result)[-2:] == ["without slows", "without centre_keys"]
+
+
 def test_the_layer_that_causes_most_of_the_error_is_raised_among_the_first_builds():
     rng = np.random.default_rng(0)
     weights = {f"w{i}": normal(rng, 64, 64) / 8 for i in range(5)}

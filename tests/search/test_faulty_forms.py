@@ -3,9 +3,12 @@
 from dataclasses import replace
 
 import nets
+import numpy as np
 import pytest
+from miscompiling import Miscompiler
 from searching import opened
 
+import autotune
 from autotune.search.assessment import Assessment
 from autotune.search.history import History, Origin, Trial
 from autotune.search.loop import Controls, Search
@@ -41,3 +44,37 @@ def after_one_unstable_build(tmp_path_factory):
 def test_only_that_form_is_dropped_and_only_there(after_one_unstable_build, layer, form, is_usable):
     space = after_one_unstable_build.setup.space
     assert after_one_unstable_build.usable[space.group_of[layer], space.index[form]] == is_usable
+
+
+def tuned_with_a_fault_in(layer, tmp_path):
+    """Rounding `a` causes nearly all of the error, and `b` nearly all of the rest."""
+    rng = np.random.default_rng(0)
+    weights = {f"w{i}": nets.normal(rng, 64, 64) / 8 for i in range(5)}
+    model = nets.net(
+        """g (float[64, 64] x) => (float[64, 64] y) {
+            x1 = Add(x, far) a = MatMul(x1, w0) a1 = Sub(a, back0)
+            a2 = Add(a1, near) b = MatMul(a2, w1) b1 = Sub(b, back1)
+            c = MatMul(b1, w2) d = MatMul(c, w3) y = MatMul(d, w4) }""",
+        **{"far": np.full(64, 400, "f4"), "back0": 400 * weights["w0"].sum(axis=0)},
+        **{"near": np.full(64, 40, "f4"), "back1": 40 * weights["w1"].sum(axis=0)},
+        **weights,
+    )
+    rig = Miscompiler(tmp_path / "diary", unstable=lambda built: not built.is_fp16(layer))
+    options = {"precisions": "fp16,compensated_acc32", "jobs": 1, "backend": rig}
+    return autotune.tune(model, 0.012, data=nets.samples_for(model, 8), **options)
+
+
+def test_a_form_that_is_unstable_in_one_layer_still_serves_in_those_that_need_it(tmp_path):
+    summary = tuned_with_a_fault_in("d", tmp_path).to_dict()
+    precisions = {layer["name"]: layer["precision"] for layer in summary["layers"]}
+    assert [precisions[name] for name in "abd"] == [*["compensated_acc32"] * 2, "fp16"]
+    assert "unstable" in [trial["status"] for trial in summary["history"]]
+    assert summary["runs"] == {"plain": 2000, "replays": 2000}
+
+
+def test_a_layer_that_fails_its_retest_does_not_get_the_form(tmp_path):
+    with pytest.raises(autotune.BudgetNotMet) as miss:
+        tuned_with_a_fault_in("b", tmp_path)
+    history = miss.value.result.to_dict()["history"]
+    retests = [trial["status"] for trial in history if trial["label"].startswith("retest")]
+    assert retests.count("unstable") == 1

@@ -149,6 +149,24 @@ def random_patches(seed):
     return convolution(kernel, sizes, f"strides = {kernel.tolist()}", seed % 2, seed=seed)
 
 
+def long_convolution(taps, channels=8, groups=1, attributes="", bias=True, seed=0):
+    """A one-dimensional convolution `c` with a dynamic batch, and 4 filters in each group."""
+    rng, filters = np.random.default_rng(seed), 4 * groups
+    return net(
+        f"""g (float[batch, {channels * groups}, 160] x) => (float[batch, {filters}, ?] y) {{
+            c = Conv<group = {groups}{attributes}>(x, w{", b" * bias}) y = Relu(c) }}""",
+        w=normal(rng, filters, channels, taps) / taps,
+        b=normal(rng, filters),
+    )
+
+
+def random_long_convolution(seed):
+    rng = np.random.default_rng(seed)
+    taps, channels, groups = rng.integers((33, 8, 1), (140, 12, 4)).tolist()
+    pads = f", pads = {rng.integers(0, taps, 2).tolist()}" * (seed % 3 > 0)
+    return long_convolution(taps, channels, groups, pads, seed % 2, seed)
+
+
 def random_norm(seed):
     rng = np.random.default_rng(seed)
     steps, constants, x = [], {}, "c"

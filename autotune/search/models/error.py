@@ -27,6 +27,7 @@ SHARED_RESIDUAL = 0.8  # of its variance
 _MOST_CHECKS = 6  # the hardest ones are modelled
 _RMS_NOISE = 0.12
 _LEAST_SCATTER, _USUAL_SCATTER, _UNKNOWN_SCATTER = 0.1, 0.15, 0.6
+_UNINFORMATIVE = 1e18  # as the variance of an observation
 _GRID = 201
 
 
@@ -39,8 +40,8 @@ class _Threshold:
     scatter: float
     """The standard deviation of a trial's log error, given its RMS."""
     distance: Array
-    """By trial, how far above the threshold its error puts it, give or take `doubt` scatters."""
-    doubt: Array
+    """By trial, how far above the threshold its error puts it, if it is `graded`."""
+    graded: Array
 
 
 class ErrorModel:
@@ -139,7 +140,8 @@ class ErrorModel:
         """Return, by candidate, the weights of the trials' residuals and the share they explain."""
         new = _roundings(choices, self._weighted[tf32], column)
         old = np.reshape([_roundings(*tried, column) for tried in self._tried], (-1, new.shape[1]))
-        shared, noise = new @ old.T, self._thresholds[column].doubt ** 2 - SHARED_RESIDUAL
+        shared = new @ old.T
+        noise = np.where(self._thresholds[column].graded, 1 - SHARED_RESIDUAL, _UNINFORMATIVE)
         weights = np.linalg.solve(old @ old.T + np.diag(noise), shared.T).T
         return weights, (weights * shared).sum(axis=1)
 
@@ -204,5 +206,4 @@ def _threshold(levels: Array, utilisations: Array, smooth: bool, power: float | 
     observed = -0.5 * ((grid[:, None] - implied) / (scatter * doubt)) ** 2
     log_likelihood = np.where(graded, observed, censored).sum(axis=1)
     likelihood = np.exp(log_likelihood - log_likelihood.max())
-    doubt = np.where(graded, doubt, 1e9)
-    return _Threshold(grid, likelihood / likelihood.sum(), scatter, distance, doubt)
+    return _Threshold(grid, likelihood / likelihood.sum(), scatter, distance, graded)
