@@ -128,7 +128,7 @@ class _Steps:
         """Yield the seed if it may still win or is needed, and what follows from a wide one."""
         assessment, setup = self.assessment, self.assessment.setup
         point, best = self._space.point(seed.policy), assessment.best
-        to_beat = setup.costs.relative(best.point) if best and best.is_modelled else math.inf
+        to_beat = setup.costs.relative(best.point) if best and not best.is_flag else math.inf
         is_too_slow = seed.purpose is Purpose.FORMAT and setup.costs.relative(point) > to_beat
         if _is_required(seed) or (lies_in(point, assessment.allowed) and not is_too_slow):
             yield seed

@@ -14,6 +14,7 @@ import numpy as np
 
 import autotune
 from autotune.execute.timing import interleaved
+from benchmarks.jobs import machine_to_itself
 
 
 def main(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +22,9 @@ def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("samples", type=Path, help="an .npz file with a stack of batches")
     parser.add_argument("--max-err", type=float, required=True)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 32])
-    parser.add_argument("--trials", type=int, default=4)
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for each search")
+    parser.add_argument("--trials", type=int, help="the most builds in each search")
+    parser.add_argument("--timeout", type=float, help="the seconds for each search")
+    parser.add_argument("--jobs", type=int)
     parser.add_argument("--backend", default="auto")
     arguments = parser.parse_args()
     with np.load(arguments.samples) as stacks:
@@ -33,9 +35,11 @@ def main(parser: argparse.ArgumentParser) -> None:
     }
 
     def tuned(title: str, opt_shapes: list[dict[str, tuple[int, ...]]]) -> autotune.Result:
-        settings = {name: getattr(arguments, name) for name in ("trials", "timeout", "backend")}
+        settings = {
+            name: getattr(arguments, name) for name in ("trials", "timeout", "jobs", "backend")
+        }
         result = autotune.tune(
-            arguments.model, arguments.max_err, data=rows, opt_shapes=opt_shapes, jobs=2, **settings
+            arguments.model, arguments.max_err, data=rows, opt_shapes=opt_shapes, **settings
         )
         record = result.to_dict()
         sizes = {name: record["engine"][name] for name in ("size", "device_memory")}
@@ -56,7 +60,8 @@ def _compared(together: autotune.Result, alone: autotune.Result, sample: dict) -
         runners = [stack.enter_context(autotune.load(r))._runner for r in (together, alone)]
         for runner in runners:
             runner.run(sample)
-        shared, own = interleaved([partial(runner.time, sample) for runner in runners])
+        with machine_to_itself():
+            shared, own = interleaved([partial(runner.time, sample) for runner in runners])
     if shared is None or own is None:
         return "a simulation times nothing"
     return (
