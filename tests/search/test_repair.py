@@ -95,7 +95,7 @@ def test_a_form_that_is_miscompiled_in_attention_stays_open_to_other_products(tm
 
     rig = Miscompiler(tmp_path / "diary", wrong=splits_attention)
     options = {"data": case.samples(2, 0), "precisions": "fp16,fp32,compensated_concat"}
-    result = autotune.tune(case.model, 5e-3, trials=8, backend=rig, **options)
+    result = autotune.tune(case.model, 5e-3, trials=12, backend=rig, **options)
     dropped = [warning for warning in result.warnings if "miscompiled" in warning]
     assert dropped == ["attention in compensated_concat is miscompiled on this runtime"]
 
