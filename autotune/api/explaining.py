@@ -41,7 +41,7 @@ from autotune.spec.request import NONE, BudgetSpec, PathLike, PolicySource, Requ
 from autotune.spec.task import TaskFunction
 from autotune.spec.tensors import Tensors
 
-_EXPLAINING = Purpose(may_simulate=True, parallel=True, scales=False)
+_EXPLAINING = Purpose(may_simulate=True, parallel=True, builds_in_turn=True, scales=False)
 
 
 def explain(

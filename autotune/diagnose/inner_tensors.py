@@ -1,13 +1,14 @@
 """Finding the layers that a runtime computes wrongly, by comparing an engine's inner tensors.
 
 Each layer is simulated on the inputs that it really had on the GPU. So an error counts only against
-the layer that makes it, and one build finds every such layer. This runs in a worker process.
+the layer that makes it, and one build can find every such layer. This runs in a worker process.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,9 @@ from onnx import NodeProto
 from autotune.cpu.session import CpuModel
 from autotune.cpu.survey import survey
 from autotune.evaluate.context import Context
-from autotune.ir.excerpts import with_given
-from autotune.ir.layers import PRODUCTS, Layer, Layers
-from autotune.ir.model import Model
+from autotune.ir.excerpts import ancestors, with_given
+from autotune.ir.layers import PRODUCTS
+from autotune.ir.model import Model, reads
 from autotune.ir.schema import RECURRENT
 from autotune.ir.weights import numpy_type
 from autotune.precision.rounding import simulated
@@ -41,34 +42,117 @@ _CURED = 0.25  # of the error without looking
 
 
 def trace(context: Context, policy: Policy, built: Built, index: int, folder: Path) -> Trace:
-    """Build `policy` again with its inner tensors watched, and judge each on the sample `index`."""
-    backend, sample = context.backend, context.problem.samples[index]
-    model, options = written_graph(context, policy), policy.options
-    layers = context.problem.layers
-    layers = layers if options.fp16_flag else layers_under(layers, options)
-    watched, ranks = _tensors_to_watch(context, layers, model, sample)
-    folder.mkdir(exist_ok=True)
-    with context.gpu(alone=False):
-        seen = backend.watch(model, ranks, folder, options, sample)
-        with backend.load(built.engine, built.options) as runner:
-            unwatched = runner.run(sample)
+    """Build `policy` again with its inner tensors watched, and judge each on the sample `index`.
 
-    given = {n: seen[n].astype(numpy_type(model.types[n]), copy=False) for n in ranks if n in seen}
-    opened, computed = with_given(simulated(model, tf32=options.tf32), given)
-    expected = CpuModel(opened, threads=context.threads)(sample | given)
-    by_depth = tuple(
-        InnerError(
-            layer=layer.node.name,
-            operator=layer.node.op_type,
-            tensor=name,
-            error=finite(relative_error(given[name], expected[computed[name]])),
-            tolerance=tolerance(context, model, options, [layer.node]),
-        )
-        for name, layer in watched.items()
-        if name in given
-    )
+    Where they do not all fit in memory, it watches some that are spread over the graph. One more
+    build then watches the layers just before those that depart.
+    """
+    sample = context.problem.samples[index]
+    inside = _Inside(context, policy, sample)
+    seen = inside.watch(inside.spread(), folder / "spread")
+    with context.gpu(alone=False), context.backend.load(built.engine, built.options) as runner:
+        unwatched = runner.run(sample)
     is_cured = _size(context, index, seen) < _CURED * _size(context, index, unwatched)
+    errors = inside.judge(seen)
+    del seen
+
+    stretches = inside.leading_stretches(errors)
+    if stretches:
+        watched = {name for stretch in stretches for name in (*stretch.starts, *stretch.results)}
+        closer = inside.judge(inside.watch(watched, folder / "closer"))
+        for stretch in stretches:
+            own = {name: closer[name] for name in stretch.results if name in closer}
+            if any(inner.departs for inner in own.values()):  # or looking closer has cured it
+                errors |= own
+    by_depth = tuple(errors[name] for name in inside.layer_of if name in errors)
     return Trace(by_depth=by_depth, cured_by_looking=is_cured)
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The part of a graph that computes one watched tensor from the watched ones before it."""
+
+    starts: Sequence[str]
+    """The watched tensors that it reads."""
+    results: Sequence[str]
+    """The results of its layers, with the watched one last."""
+
+
+class _Inside:
+    """Watches the results of the layers that round, in the graph of one policy on one sample."""
+
+    def __init__(self, context: Context, policy: Policy, sample: Tensors) -> None:
+        self._context, self._options, self._sample = context, policy.options, sample
+        self._model = written_graph(context, policy)
+        layers = context.problem.layers
+        layers = layers if policy.options.fp16_flag else layers_under(layers, policy.options)
+        self._shapes, _ = survey(layers, [sample], context.threads)
+        written = {name for node in self._model.proto.graph.node for name in node.output}
+        self.layer_of = {
+            name: layer.node
+            for layer in layers.active
+            for name in layer.float_outputs
+            if name in written and name in self._shapes and name in layers.varying
+        }
+
+    def spread(self) -> list[str]:
+        """Return all the results, or as many at even steps as fit in memory."""
+        step = math.ceil(self._values_in(self.layer_of) / _MOST_VALUES) or 1
+        return list(self.layer_of)[::-step]
+
+    def leading_stretches(self, errors: Mapping[str, InnerError]) -> list[_Stretch]:
+        """Return the first stretches that depart and have unseen layers, as many as fit."""
+        stretches: list[_Stretch] = []
+        watched: set[str] = set()
+        for name, inner in errors.items():
+            if inner.departs and inner.unseen:
+                stretch = self._stretch(name, errors)
+                watched.update(stretch.starts, stretch.results)
+                if stretches and self._values_in(watched) > _MOST_VALUES:
+                    break
+                stretches.append(stretch)
+        return stretches
+
+    def watch(self, names: Collection[str], folder: Path) -> Tensors:
+        """Return the outputs, and those of the named results that the runtime shows."""
+        ranks = {name: len(self._shapes[name]) for name in self.layer_of if name in names}
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._context.gpu(alone=False):
+            backend = self._context.backend
+            return backend.watch(self._model, ranks, folder, self._options, self._sample)
+
+    def judge(self, seen: Tensors) -> dict[str, InnerError]:
+        """Compare each result that was seen with what the ones seen before it should give."""
+        model, options = self._model, self._options
+        given = {
+            name: seen[name].astype(numpy_type(model.types[name]), copy=False)
+            for name in self.layer_of
+            if name in seen
+        }
+        opened, computed = with_given(simulated(model, tf32=options.tf32), given)
+        expected = CpuModel(opened, threads=self._context.threads)(self._sample | given)
+        errors = {}
+        for name, actual in given.items():
+            *unseen, node = (self.layer_of[result] for result in self._stretch(name, given).results)
+            errors[name] = InnerError(
+                layer=node.name,
+                operator=node.op_type,
+                tensor=name,
+                error=finite(relative_error(actual, expected[computed[name]])),
+                tolerance=tolerance(self._context, model, options, [*unseen, node]),
+                unseen=tuple(layer.name for layer in unseen),
+            )
+        return errors
+
+    def _stretch(self, name: str, watched: Collection[str]) -> _Stretch:
+        nodes = ancestors(self._model.proto.graph.node, [name], watched)
+        made = (result for node in nodes for result in node.output)
+        before = [result for result in made if result in self.layer_of and result not in watched]
+        starts = [read for node in nodes for read in reads(node) if read in watched]
+        return _Stretch(starts, [*before, name])
+
+    def _values_in(self, names: Iterable[str]) -> int:
+        return sum(math.prod(self._shapes[name]) for name in names)
 
 
 def written_graph(context: Context, policy: Policy) -> Model:
@@ -104,23 +188,6 @@ def tolerance(
     if FP16 in types or multiplies or context.backend.capabilities().is_weak(options):
         return _ROUNDINGS * 2.0**-11
     return _FP32_TOLERANCE
-
-
-def _tensors_to_watch(
-    context: Context, layers: Layers, model: Model, sample: Tensors
-) -> tuple[dict[str, Layer], dict[str, int]]:
-    """Return the layer and the rank of each result that rounds, or of as many as fit in memory."""
-    shapes, _ = survey(layers, [sample], context.threads)
-    written = {name for node in model.proto.graph.node for name in node.output}
-    results = [
-        (name, layer)
-        for layer in layers.active
-        for name in layer.float_outputs
-        if name in written and name in shapes and name in layers.varying
-    ]
-    step = math.ceil(sum(math.prod(shapes[name]) for name, _ in results) / _MOST_VALUES) or 1
-    watched = dict(results[::-step][::-1])
-    return watched, {name: len(shapes[name]) for name in watched}
 
 
 def _size(context: Context, index: int, outputs: Tensors) -> float:

@@ -75,5 +75,7 @@ def _clues_in(trace: Trace) -> Iterator[Notice]:
         first, *others = trace.departures
         clue = Clue.FIRST_INVALID if first.error is None else Clue.FIRST_DEPARTURE
         yield clue(**first.model_dump())
-        if others:
-            yield Clue.MORE_DEPARTURES(layers=[inner.layer for inner in others])
+        if first.unseen:
+            yield Clue.OR_UNSEEN(layers=first.unseen)
+        if later := [inner.layer for inner in others if not inner.unseen]:
+            yield Clue.MORE_DEPARTURES(layers=later)

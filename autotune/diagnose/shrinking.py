@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from autotune.diagnose.inner_tensors import relative_error, tolerance, written_g
 from autotune.evaluate.context import Context
 from autotune.ir.excerpts import ancestors, excerpt
 from autotune.ir.model import Model, reads
-from autotune.ir.weights import numpy_type
+from autotune.ir.weights import Weight, numpy_type
 from autotune.precision.rounding import simulated
 from autotune.spec.errors import BackendError, DiskError
 from autotune.spec.formats import FLOATS
@@ -26,17 +27,34 @@ from autotune.spec.trace import Repro, Trace
 
 _DILUTION = 8  # a part shows the same fault if it keeps this fraction of the error
 _GROSS_ERROR = 0.25  # and so does any part that errs by this much
+_FEW_NODES = 24  # in a part whose nodes are worth a build each
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    nodes: Sequence[NodeProto]
-    repro: Repro
-    errors: dict[str, float]
+class _Part:
+    """A graph, which may be cut from a larger one, and its inputs."""
+
+    model: Model
+    inputs: Tensors
 
     @property
-    def worst(self) -> str:
-        return max(self.errors, key=self.errors.__getitem__)
+    def nodes(self) -> Sequence[NodeProto]:
+        return self.model.proto.graph.node
+
+    @cached_property
+    def varying(self) -> list[NodeProto]:
+        """Return the nodes that depend on the inputs."""
+        varying, reached = [], set(self.inputs)
+        for node in self.nodes:
+            if not reached.isdisjoint(reads(node)):
+                varying.append(node)
+                reached.update(node.output)
+        return varying
+
+    @cached_property
+    def constant(self) -> list[NodeProto]:
+        varying = {node.name for node in self.varying}
+        return [node for node in self.nodes if node.name not in varying]
 
 
 def shrink(
@@ -44,87 +62,119 @@ def shrink(
 ) -> Repro | None:
     """Return the smallest graph and input that were seen to show the fault, if any does.
 
-    It starts from the first layer that departs, or else from the whole graph, and bisects each end.
+    It starts from the first layer that departs, or else from the whole graph. It bisects each end,
+    and then tries to do without each node that is left.
     """
-    shrinker = _Shrinker(context, policy, context.problem.samples[index], folder)
-    starts = [shrinker.varying]
+    whole = _Part(written_graph(context, policy), context.problem.samples[index])
+    shrinker, starts = _Shrinker(context, policy, whole, folder), [whole.varying]
     if trace and trace.departures:
         watched = {inner.tensor for inner in trace.by_depth}
-        starts.insert(0, ancestors(shrinker.varying, [trace.departures[0].tensor], watched))
-    if not any(map(shrinker.shows_fault, starts)):
+        starts.insert(0, ancestors(whole.varying, [trace.departures[0].tensor], watched))
+    if not any(map(shrinker.cut_down_to, starts)):
         return None
-    shrinker.trim_nodes()
+    shrinker.trim_ends()
+    shrinker.drop_nodes()
     shrinker.trim_batch()
-    return shrinker.smallest.repro
+    return shrinker.repro
 
 
 class _Shrinker:
-    smallest: _Attempt
-    """The last attempt that showed the fault."""
+    """Holds the last part that showed the fault, from which it cuts the next."""
 
-    def __init__(self, context: Context, policy: Policy, sample: Tensors, folder: Path) -> None:
-        self._context, self._sample = context, sample
+    repro: Repro
+
+    def __init__(self, context: Context, policy: Policy, whole: _Part, folder: Path) -> None:
+        self._context, self._part = context, whole
         self._folders = (folder / f"part-{number}" for number in itertools.count())
-        self._model = written_graph(context, policy)
         self._options = policy.options.model_copy(update={"profile": {}, "profiles": None})
         self._least_error: float | None = None
-        self.varying: list[NodeProto] = []
-        """The nodes that depend on the inputs. The others come along wherever they are needed."""
-        self._constant: list[NodeProto] = []
-        reached = set(sample)
-        for node in self._model.proto.graph.node:
-            varies = not reached.isdisjoint(reads(node))
-            (self.varying if varies else self._constant).append(node)
-            reached.update(node.output if varies else ())
 
-    def trim_nodes(self) -> None:
+    def trim_ends(self) -> None:
         """Drop the last nodes, those that the worst output does not need, and then the first."""
-        nodes = self.smallest.nodes
-        bisect_left(range(1, len(nodes)), True, key=lambda end: self.shows_fault(nodes[:end]))
-        needed = ancestors(self.smallest.nodes, [self.smallest.worst])
-        if len(needed) < len(self.smallest.nodes):
-            self.shows_fault(needed)
-        nodes = self.smallest.nodes
-        bisect_left(range(1, len(nodes)), True, key=lambda size: self.shows_fault(nodes[-size:]))
+        nodes = self._part.varying
+        bisect_left(range(1, len(nodes)), True, key=lambda end: self.cut_down_to(nodes[:end]))
+        needed = ancestors(self._part.varying, [_worst_output(self.repro)[0]])
+        if len(needed) < len(self._part.varying):
+            self.cut_down_to(needed)
+        nodes = self._part.varying
+        bisect_left(range(1, len(nodes)), True, key=lambda size: self.cut_down_to(nodes[-size:]))
+
+    def drop_nodes(self) -> None:
+        """Drop single nodes until the fault needs every one. A constant one becomes a weight."""
+        size = _FEW_NODES + 1
+        while len(self._part.nodes) < size:
+            size = len(self._part.nodes)
+            for name in reversed([node.name for node in self._part.nodes]):
+                if any(node.name == name for node in self._part.nodes):
+                    self.cut_down_to([n for n in self._part.varying if n.name != name], name)
 
     def trim_batch(self) -> None:
         """Keep only the worst row of the batch, if that is enough."""
-        repro, name = self.smallest.repro, self.smallest.worst
-        actual, expected = repro.actual[name], repro.expected[name]
+        name, _ = _worst_output(self.repro)
+        actual, expected = self.repro.actual[name], self.repro.expected[name]
         if actual.shape != expected.shape or expected.shape[:1] <= (1,):
             return
         row = int(np.argmax(list(map(relative_error, actual, expected))))
-        self.shows_fault(self.smallest.nodes, (row, len(expected)))
+        self.cut_down_to(self._part.varying, row=(row, len(expected)))
 
-    def shows_fault(self, nodes: Sequence[NodeProto], row: tuple[int, int] | None = None) -> bool:
-        """Try `nodes`, on the whole batch or on one `row` of so many. A failure shows nothing."""
+    def cut_down_to(
+        self, nodes: Sequence[NodeProto], folded: str = "", row: tuple[int, int] | None = None
+    ) -> bool:
+        """Keep only `nodes` if they show the fault, and return whether they do.
+
+        The constant nodes that they need come along, apart from the one named `folded`. `row` is
+        the one to keep of so many.
+        """
         try:
-            attempt = self._attempt(nodes, row)
+            part = self._cut(nodes, folded, row)
+            repro = self._run(part)
         except DiskError:
             raise
         except Exception:  # not every part of a graph is a graph that runs
             return False
-        error = attempt.errors[attempt.worst]
-        explained = tolerance(self._context, self._model, self._options, nodes)
+        _, error = _worst_output(repro)
+        explained = tolerance(self._context, part.model, self._options, nodes)
         if error <= max(explained, self._least_error or 0):
             return False
         self._least_error = self._least_error or min(error / _DILUTION, _GROSS_ERROR)
-        self.smallest = attempt
+        self._part, self.repro = part, repro
         return True
 
-    def _attempt(self, nodes: Sequence[NodeProto], row: tuple[int, int] | None) -> _Attempt:
-        part, inputs = self._part(nodes, row)
-        expected = self._simulate(part, inputs, [spec.name for spec in part.outputs])
+    def _cut(self, nodes: Sequence[NodeProto], folded: str, row: tuple[int, int] | None) -> _Part:
+        """Return the part of `nodes`, with its inputs as the present part's simulation has them."""
+        old, model, inside = self._part, self._part.model, {node.name for node in nodes}
+        read = [name for node in nodes for name in reads(node)]
+        outside = [node for node in old.varying if node.name not in inside]
+        offered = {*old.inputs, *(name for node in outside for name in node.output)}
+        wanted = {spec.name for spec in model.outputs}.union(*map(reads, outside))
+        inputs = [name for name in dict.fromkeys(read) if name in offered]
+        outputs = [n for node in nodes for n in node.output if n in wanted]
+        outputs = [name for name in outputs if model.types.get(name) in FLOATS]
+        if not outputs:
+            raise BackendError("the part has no float output")
+        fixed = [name for node in old.constant if node.name == folded for name in node.output]
+        values = self._simulate(old, [*inputs, *outputs, *fixed])
+        model = replace(model, weights=model.weights | {n: Weight.of(values[n]) for n in fixed})
+        if row is not None:
+            at, size = row
+            values = {n: a[at : at + 1] if a.shape[:1] == (size,) else a for n, a in values.items()}
+        constant = ancestors([node for node in old.constant if node.name != folded], read)
+        ends = ({name: values[name] for name in names} for names in (inputs, outputs))
+        model = excerpt(model, [*constant, *nodes], *ends)
+        return _Part(model, {spec.name: values[spec.name] for spec in model.inputs})
+
+    def _run(self, part: _Part) -> Repro:
+        expected = self._simulate(part, [spec.name for spec in part.model.outputs])
         backend, folder = self._context.backend, next(self._folders)
         folder.mkdir(parents=True)
         with self._context.gpu(alone=False):
-            built = backend.build(part, folder, self._options, [inputs])
+            built = backend.build(part.model, folder, self._options, [part.inputs])
             with backend.load(built.engine, built.options) as runner:
-                actual = runner.run(inputs)
-        repro = Repro(
+                actual = runner.run(part.inputs)
+        return Repro(
             folder / "model.onnx",
-            tuple(node.op_type for node in part.proto.graph.node),
-            inputs,
+            tuple(node.op_type for node in part.nodes),
+            part.inputs,
             expected,
             actual,
             backend.environment(),
@@ -132,32 +182,15 @@ class _Shrinker:
             built.recipe,
             tuple(map(str, backend.settings.plugins)),
         )
-        return _Attempt(nodes, repro, {n: relative_error(actual[n], expected[n]) for n in expected})
 
-    def _part(
-        self, nodes: Sequence[NodeProto], row: tuple[int, int] | None
-    ) -> tuple[Model, Tensors]:
-        """Return the model of `nodes`, and its inputs as the whole graph's simulation has them."""
-        model, inside = self._model, {node.name for node in nodes}
-        read = [name for node in nodes for name in reads(node)]
-        outside = [node for node in self.varying if node.name not in inside]
-        offered = {*self._sample, *(name for node in outside for name in node.output)}
-        wanted = {spec.name for spec in model.outputs}.union(*map(reads, outside))
-        inputs = [name for name in dict.fromkeys(read) if name in offered]
-        outputs = [n for node in nodes for n in node.output if n in wanted]
-        outputs = [name for name in outputs if model.types.get(name) in FLOATS]
-        if not outputs:
-            raise BackendError("the part has no float output")
-        values = self._simulate(model, self._sample, [*inputs, *outputs])
-        if row is not None:
-            at, size = row
-            values = {n: a[at : at + 1] if a.shape[:1] == (size,) else a for n, a in values.items()}
-        whole = [*ancestors(self._constant, read), *nodes]
-        part = excerpt(model, whole, *({n: values[n] for n in ns} for ns in (inputs, outputs)))
-        return part, {spec.name: values[spec.name] for spec in part.inputs}
+    def _simulate(self, part: _Part, names: Sequence[str]) -> Tensors:
+        inner = [name for name in names if name not in part.inputs]
+        stand_in = simulated(part.model, tf32=self._options.tf32)
+        values = CpuModel(stand_in, inner, threads=self._context.threads)(part.inputs) | part.inputs
+        return {name: values[name].astype(numpy_type(part.model.types[name])) for name in names}
 
-    def _simulate(self, model: Model, inputs: Tensors, names: Sequence[str]) -> Tensors:
-        inner = [name for name in names if name not in inputs]
-        stand_in = simulated(model, tf32=self._options.tf32)
-        values = CpuModel(stand_in, inner, threads=self._context.threads)(inputs) | inputs
-        return {name: values[name].astype(numpy_type(model.types[name])) for name in names}
+
+def _worst_output(repro: Repro) -> tuple[str, float]:
+    """Return the name of the output with the largest relative error, and that error."""
+    errors = {n: relative_error(repro.actual[n], array) for n, array in repro.expected.items()}
+    return max(errors.items(), key=lambda item: item[1])

@@ -17,9 +17,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def jobs_that_fit(runtime: engine_calls.Description, weight_bytes: int) -> int:
-    """Return how many builds may run at once. Those that time kernels would disturb each other."""
-    if runtime.gpu_id is None or runtime.capabilities.builds_use_gpu:
+def jobs_that_fit(
+    runtime: engine_calls.Description, weight_bytes: int, *, builds_in_turn: bool = False
+) -> int:
+    """Return how many workers to start. Builds that time kernels must not run side by side."""
+    if runtime.gpu_id is None or (runtime.capabilities.builds_use_gpu and not builds_in_turn):
         return 1
     return max(1, min(_MOST_JOBS, cores() // 2, workers_that_fit(runtime, weight_bytes)))
 

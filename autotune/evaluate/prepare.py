@@ -54,6 +54,8 @@ class Purpose:
     """With no GPU, the `auto` back end simulates instead of failing."""
     parallel: bool = False
     """There is work for several workers."""
+    builds_in_turn: bool = False
+    """Engines are built one after another, so the workers share only work on the CPU."""
     hold_out: bool = False
     """Some samples are kept unseen, since a search or a calibration will fit the others."""
     ends: bool = True

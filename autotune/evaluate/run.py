@@ -110,7 +110,8 @@ def open_run(
         if request.search.pin:  # a mistaken pin is reported without waiting for the runtime
             parse_constraints(problem.layers, request.search.pin, None, barriers=True)
         _check_runnable(session, problem)
-        session.take(problem, request.search.jobs if purpose.parallel else 1)
+        jobs = request.search.jobs if purpose.parallel else 1
+        session.take(problem, jobs, builds_in_turn=purpose.builds_in_turn)
         session.warn(*subject.notes)
         yield Run(request, session, problem, policy, inputs)
 

@@ -88,10 +88,11 @@ class Session:
                 self.warnings.append(str(notice))
                 log.warning(notice)
 
-    def take(self, problem: Problem, jobs: int | None = 1) -> None:
+    def take(self, problem: Problem, jobs: int | None = 1, *, builds_in_turn: bool = False) -> None:
         """Hand the problem to the workers. With `jobs` None, their number suits the machine."""
+        weights = problem.model.nbytes if problem.model else 0
         self.pool.resize(
-            jobs or jobs_that_fit(self.description, problem.model.nbytes if problem.model else 0)
+            jobs or jobs_that_fit(self.description, weights, builds_in_turn=builds_in_turn)
         )
         self.pool.start_workers()
         self._model = problem.model and problem.model.stored_in(self.scratch.path / "weights")

@@ -39,6 +39,7 @@ class Clue(Topic):
     NO_DEPARTURE = auto()
     FIRST_DEPARTURE = auto()
     FIRST_INVALID = auto()
+    OR_UNSEEN = auto()
     MORE_DEPARTURES = auto()
     REPRO_SAVED = auto()
     NO_REPRO = auto()

@@ -22,6 +22,8 @@ class InnerError(BaseModel):
     """The RMS error, relative to the tensor's RMS size; null for a NaN or an infinity."""
     tolerance: float
     """The most that its precision explains."""
+    unseen: tuple[str, ...] = ()
+    """The layers just before it whose results were not seen, so that the error may be theirs."""
 
     @property
     def departs(self) -> bool:

@@ -11,6 +11,7 @@ from command import autotune
 
 from autotune import Policy, explain
 from autotune.cpu.session import cpu_session, run_session
+from autotune.diagnose import inner_tensors
 from autotune.ir.load import load_model
 from autotune.runtimes import open_backend
 from autotune.runtimes.base import RuntimeSettings
@@ -25,8 +26,11 @@ class WrongConv(faulty.Rig):
 
     factor: float = np.nan
     fused: bool = False
+    most_values: int = 2**28
+    """How many inner values fit in memory."""
 
     def __call__(self, settings):
+        inner_tensors._MOST_VALUES = self.most_values
         backend = super().__call__(settings)
         can = replace(backend.capabilities(), fp16_flag=True)
         backend.capabilities, backend.load = lambda: can, partial(self._load, backend.load)
@@ -102,6 +106,35 @@ def test_the_fp16_flag_is_traced_in_three_builds(folder):
     (departure,) = explained.diagnosis.trace.departures
     assert (departure.layer, departure.error) == ("conv1", pytest.approx(0.5, rel=0.01))
     assert len(runtime.entries("build")) == 3
+
+
+def test_a_layer_that_the_first_look_skips_is_found_by_a_second(folder):
+    runtime = WrongConv(folder / "diary", factor=1.5, most_values=3 * 4 * 6 * 6 * 2)
+    policy = Policy(default="fp16", options=Options(fp16_flag=True))
+    explained = explain(folder / "m.onnx", policy, data=folder / "d.npz", backend=runtime)
+    (departure,) = explained.diagnosis.trace.departures
+    assert (departure.layer, departure.unseen) == ("conv1", ())
+    assert len(runtime.entries("build")) == 4
+
+
+def test_layers_that_cannot_be_seen_apart_are_named_together(folder):
+    runtime = WrongConv(folder / "diary", factor=2, fused=True, most_values=3 * 4 * 6 * 6 * 2)
+    diagnosis = explain(folder / "m.onnx", data=folder / "d.npz", backend=runtime).diagnosis
+    (departure,) = diagnosis.trace.departures
+    assert (departure.layer, departure.unseen) == ("conv2", ("conv1", "sum"))
+    assert any("not seen: conv1, sum" in clue.replace("'", "") for clue in diagnosis.evidence)
+
+
+def test_a_repro_keeps_only_the_casts_that_the_fault_needs(folder):
+    model = onnx.load(folder / "m.onnx")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "bias"))
+    model.graph.node[2].input.append("bias")
+    onnx.save(model, folder / "m.onnx")
+    policy = Policy(default="fp32", layers={"conv1": "fp16_acc32"})
+    keywords = {"data": folder / "d.npz", "max_err": 0.1, "save_repro": folder / "repro"}
+    explain(folder / "m.onnx", policy, backend=WrongConv(folder / "diary"), **keywords)
+    kept = onnx.load(folder / "repro/model.onnx").graph.node
+    assert [node.op_type for node in kept] == ["Cast", "Conv"]
 
 
 def test_tensorrt_builds_with_debug_tensors(folder):

@@ -34,6 +34,8 @@ def test_jobs_fit_the_free_memory(monkeypatch, host, gpu, shared, builds_use_gpu
     monkeypatch.setattr(machine, "shares_memory", lambda: shared)
     found = Description(None, "GPU-0", Capabilities(builds_use_gpu=builds_use_gpu), 2 * GIB)
     assert capacity.jobs_that_fit(found, weight_bytes=0) == jobs
+    if builds_use_gpu:
+        assert capacity.jobs_that_fit(found, weight_bytes=0, builds_in_turn=True) == 6
 
 
 def crowd_the_gpu():

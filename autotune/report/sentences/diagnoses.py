@@ -34,6 +34,7 @@ SENTENCES: dict[Topic, str] = {
         "The first layer to depart is {layer!r} ({operator}): it gives a NaN or an infinity that "
         "its inputs on the GPU do not explain."
     ),
+    Clue.OR_UNSEEN: "The fault may lie just before it, in layers not seen: {layers:first 3}.",
     Clue.MORE_DEPARTURES: "Later ones depart too: {layers:first 3}.",
     Clue.REPRO_SAVED: "A graph of {nodes:count node} that still shows the fault is in {folder}.",
     Clue.NO_REPRO: "{--save-repro} wrote nothing, since no new build showed a fault of the runtime",
