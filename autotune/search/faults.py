@@ -79,10 +79,12 @@ def role_formats(space: Space, point: Point) -> Counter[RoleFormat]:
 def faulty_formats(space: Space, trials: Sequence[Observed]) -> dict[RoleFormat, RuntimeFault]:
     """Return the formats that proved unsafe wherever they have a certain role.
 
-    Many faults lie in one mix of choices that are each sound, and then nothing is listed.
+    Many faults lie in one mix of choices that are each sound, and then nothing is listed. Of the
+    formats in an unstable engine, the first suspect is the one that explains the most such engines.
     """
     used = {tried: role_formats(space, tried.point) for tried in trials}
     proven = {role_format for tried in trials if tried.good for role_format in used[tried]}
+    explains = Counter(pair for tried in trials if tried.trial.unstable for pair in used[tried])
     faults: dict[RoleFormat, RuntimeFault] = {}
     bad = (tried for tried in trials if not tried.good)
     for tried in sorted(bad, key=lambda tried: len(used[tried].keys() - proven)):
@@ -92,6 +94,7 @@ def faulty_formats(space: Space, trials: Sequence[Observed]) -> dict[RoleFormat,
         if tried.trial.unstable:
             suspects.sort(
                 key=lambda role_format: (
+                    -explains[role_format],
                     role_format in proven,
                     role_format[1] == space.index["fp16"],
                 )

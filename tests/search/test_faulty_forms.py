@@ -46,6 +46,36 @@ def test_only_that_form_is_dropped_and_only_there(after_one_unstable_build, laye
     assert after_one_unstable_build.usable[space.group_of[layer], space.index[form]] == is_usable
 
 
+def test_the_form_that_explains_every_unstable_build_is_the_only_one_blamed(tmp_path):
+    rng = np.random.default_rng(0)
+    model = nets.net(
+        """g (float[2, 8, 8, 8] x) => (float[2, 8, 8, 8] y) {
+            [conv0] a = Conv(x, k0) [conv1] b = Conv(a, k1)
+            [matmul0] c = MatMul(b, w0) [matmul1] d = MatMul(c, w1)
+            [matmul2] y = MatMul(d, w2) }""",
+        **{f"k{i}": nets.normal(rng, 8, 8, 1, 1) for i in range(2)},
+        **{f"w{i}": nets.normal(rng, 8, 8) for i in range(3)},
+    )
+    with opened(tmp_path, model, 1e-2) as parts:
+        stock = Search(*parts, Controls(limit=lambda _: 3)).run().final
+    space, trials = stock.setup.space, list(stock.history.trials.values())
+    form, wide = space.index["compensated_concat"], space.uniform("fp32", "fp32")
+    for layers, unstable in [
+        (["conv0", "conv1", "matmul0", "matmul1", "matmul2"], "injected"),
+        (["conv0", "conv1"], "injected"),
+        (["conv1"], None),
+        (["matmul0"], None),
+    ]:
+        raised = {space.group_of[name] for name in layers}
+        choices = tuple(form if g in raised else k for g, k in enumerate(wide.choices))
+        policy = space.policy(replace(wide, choices=choices))
+        own = {"policy": policy, "number": len(trials), "unstable": unstable}
+        trials.append(Trial(**{**trials[1].model_dump(), **own, "origin": Origin.SAMPLED}))
+    assessment = Assessment(stock.setup, History(tuple(trials)))
+    assert list(assessment.faulty_formats) == [("Conv", form)]
+    assert assessment.trials[-1].trial.sound
+
+
 def tuned_with_a_fault_in(layer, tmp_path):
     """Rounding `a` causes nearly all of the error, and `b` nearly all of the rest."""
     rng = np.random.default_rng(0)
