@@ -52,14 +52,17 @@ def trace(context: Context, policy: Policy, built: Built, index: int, folder: Pa
     seen = inside.watch(inside.spread(), folder / "spread")
     with context.gpu(alone=False), context.backend.load(built.engine, built.options) as runner:
         unwatched = runner.run(sample)
-    is_cured = _size(context, index, seen) < _CURED * _size(context, index, unwatched)
+    cured_below = _CURED * _size(context, index, unwatched)
+    is_cured = _size(context, index, seen) < cured_below
     errors = inside.judge(seen)
     del seen
 
     stretches = inside.leading_stretches(errors)
     if stretches:
         watched = {name for stretch in stretches for name in (*stretch.starts, *stretch.results)}
-        closer = inside.judge(inside.watch(watched, folder / "closer"))
+        seen = inside.watch(watched, folder / "closer")
+        is_cured |= _size(context, index, seen) < cured_below
+        closer = inside.judge(seen)
         for stretch in stretches:
             own = {name: closer[name] for name in stretch.results if name in closer}
             if any(inner.departs for inner in own.values()):  # or looking closer has cured it
@@ -117,8 +120,8 @@ class _Inside:
         """Return the outputs, and those of the named results that the runtime shows."""
         ranks = {name: len(self._shapes[name]) for name in self.layer_of if name in names}
         folder.mkdir(parents=True, exist_ok=True)
-        with self._context.gpu(alone=False):
-            backend = self._context.backend
+        backend = self._context.backend
+        with self._context.gpu(alone=backend.capabilities().builds_use_gpu):
             return backend.watch(self._model, ranks, folder, self._options, self._sample)
 
     def judge(self, seen: Tensors) -> dict[str, InnerError]:

@@ -71,7 +71,7 @@ def _clues_in(trace: Trace) -> Iterator[Notice]:
         yield Clue.CURED_BY_LOOKING()
     elif not trace.departures:
         yield Clue.NO_DEPARTURE(tensors=len(trace.by_depth))
-    else:
+    if trace.departures:
         first, *others = trace.departures
         clue = Clue.FIRST_INVALID if first.error is None else Clue.FIRST_DEPARTURE
         yield clue(**first.model_dump())

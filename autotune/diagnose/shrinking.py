@@ -167,7 +167,7 @@ class _Shrinker:
         expected = self._simulate(part, [spec.name for spec in part.model.outputs])
         backend, folder = self._context.backend, next(self._folders)
         folder.mkdir(parents=True)
-        with self._context.gpu(alone=False):
+        with self._context.gpu(alone=backend.capabilities().builds_use_gpu):
             built = backend.build(part.model, folder, self._options, [part.inputs])
             with backend.load(built.engine, built.options) as runner:
                 actual = runner.run(part.inputs)

@@ -96,7 +96,7 @@ class Session:
         )
         self.pool.start_workers()
         self._model = problem.model and problem.model.stored_in(self.scratch.path / "weights")
-        self._cores = max(1, cores() // self.pool.size), self.pool.size
+        self._cores = max(1, cores() // self.pool.size), 1 if builds_in_turn else self.pool.size
         self.share(problem)
 
     def run(self, function: Callable[..., Any], *arguments: Any, limit: float = math.inf) -> Any:

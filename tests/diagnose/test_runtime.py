@@ -122,6 +122,7 @@ def test_layers_that_cannot_be_seen_apart_are_named_together(folder):
     diagnosis = explain(folder / "m.onnx", data=folder / "d.npz", backend=runtime).diagnosis
     (departure,) = diagnosis.trace.departures
     assert (departure.layer, departure.unseen) == ("conv2", ("conv1", "sum"))
+    assert diagnosis.cause == "fusion"
     assert any("not seen: conv1, sum" in clue.replace("'", "") for clue in diagnosis.evidence)
 
 
