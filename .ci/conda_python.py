@@ -1,6 +1,7 @@
 """Install a Python from conda-forge, as Debian has only one: conda_python.py VERSION FOLDER."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -14,3 +15,4 @@ async def install(version: str, folder: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(*sys.argv[1:]))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
