@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from autotune.search.acquisition import TIMING_NOISE
 from autotune.search.assessment import Assessment
 from autotune.search.setup import Observed
@@ -13,7 +11,6 @@ from autotune.search.setup import Observed
 FINALISTS = 3
 
 _WITHIN_REACH = 1.15  # times the best latency
-_FAR_WORSE = 3.0  # times the RMS error
 
 
 def finalists(
@@ -72,25 +69,14 @@ def faster_than(assessment: Assessment, winner: Observed) -> list[Observed]:
 
 
 def leader(assessment: Assessment, among: Sequence[Observed]) -> Observed:
-    """Return the fastest when timed in turn.
-
-    Within timing noise the simpler policy wins, unless it has several times another's RMS error.
-    """
+    """Return the fastest when timed in turn. Within timing noise the simpler policy wins."""
     timings = [assessment.history.timings.get(finalist.trial.key) for finalist in among]
     scores = {finalist: finalist.score for finalist in among}
     if all(timings):
         scores = {c: t.median * c.penalty for c, t in zip(among, timings, strict=True) if t}
     noise = TIMING_NOISE if assessment.setup.space.traits.timed else 0
     tie = min(scores.values()) * (1 + noise)
-    tied = [finalist for finalist in among if scores[finalist] <= tie]
-    problem = assessment.setup.problem
-    errors = {c: np.array(c.trial.rms_errors(problem.checks))[problem.smooth] for c in tied}
-
-    def is_outclassed(finalist: Observed) -> bool:
-        own = errors[finalist]
-        return bool(own.size) and any((own > _FAR_WORSE * other).all() for other in errors.values())
-
-    return min(tied, key=lambda finalist: (is_outclassed(finalist), _complexity(finalist)))
+    return min(among, key=lambda finalist: (max(scores[finalist], tie), _complexity(finalist)))
 
 
 def closest(assessment: Assessment) -> Observed | None:

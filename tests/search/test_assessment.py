@@ -5,7 +5,7 @@ import pytest
 from searching import opened
 
 from autotune.search.assessment import Assessment
-from autotune.search.finalists import finalists, leader
+from autotune.search.finalists import finalists
 from autotune.search.history import History, Origin, Rejected
 from autotune.search.loop import Controls, Search
 from autotune.search.proposals import propose
@@ -92,16 +92,3 @@ def test_the_fastest_is_a_finalist_though_a_slow_baseline_made_all_the_others_lo
     )
     assert assessment.best.trial.key != fastest.key
     assert fastest.key in [finalist.trial.key for finalist in finalists(assessment)]
-
-
-@pytest.mark.parametrize(("ratio", "simpler_leads"), [(2, True), (5, False)])
-def test_of_two_that_tie_the_simpler_leads_unless_it_is_far_less_accurate(
-    final, ratio, simpler_leads
-):
-    trials = final.history.trials.values()
-    mixed = next(trial for trial in trials if trial.origin is Origin.SAMPLED)
-    plain = next(trial for trial in trials if trial.label == "fp32")
-    rms = {label: ratio * error for label, error in mixed.rms.items()}
-    plain = plain.model_copy(update={"cost": 1.005 * mixed.cost, "rms": rms})
-    assessment = Assessment(final.setup, History((plain, mixed)))
-    assert (leader(assessment, assessment.trials).trial.key == plain.key) == simpler_leads
