@@ -57,15 +57,14 @@ def trace(context: Context, policy: Policy, built: Built, index: int, folder: Pa
     errors = inside.judge(seen)
     del seen
 
-    stretches = inside.leading_stretches(errors)
-    if stretches:
-        watched = {name for stretch in stretches for name in (*stretch.starts, *stretch.results)}
-        seen = inside.watch(watched, folder / "closer")
+    if stretches := inside.leading_stretches(errors):
+        seen = inside.watch(_tensors_in(stretches), folder / "closer")
         is_cured |= _size(context, index, seen) < cured_below
         closer = inside.judge(seen)
         for stretch in stretches:
             own = {name: closer[name] for name in stretch.results if name in closer}
-            if any(inner.departs for inner in own.values()):  # or looking closer has cured it
+            # If none departs, watching them has hidden the fault, and the first finding stands.
+            if any(inner.departs for inner in own.values()):
                 errors |= own
     by_depth = tuple(errors[name] for name in inside.layer_of if name in errors)
     return Trace(by_depth=by_depth, cured_by_looking=is_cured)
@@ -81,8 +80,12 @@ class _Stretch:
     """The results of its layers, with the watched one last."""
 
 
+def _tensors_in(stretches: Iterable[_Stretch]) -> set[str]:
+    return {name for stretch in stretches for name in (*stretch.starts, *stretch.results)}
+
+
 class _Inside:
-    """Watches the results of the layers that round, in the graph of one policy on one sample."""
+    """Runs one policy's graph on one sample, and compares its layers' results with the CPU's."""
 
     def __init__(self, context: Context, policy: Policy, sample: Tensors) -> None:
         self._context, self._options, self._sample = context, policy.options, sample
@@ -99,19 +102,17 @@ class _Inside:
         }
 
     def spread(self) -> list[str]:
-        """Return all the results, or as many at even steps as fit in memory."""
+        """Return the names of all the results, or of every nth if they would not fit in memory."""
         step = math.ceil(self._values_in(self.layer_of) / _MOST_VALUES) or 1
         return list(self.layer_of)[::-step]
 
     def leading_stretches(self, errors: Mapping[str, InnerError]) -> list[_Stretch]:
-        """Return the first stretches that depart and have unseen layers, as many as fit."""
+        """Return the earliest wrong stretches with unseen layers, as many as fit in memory."""
         stretches: list[_Stretch] = []
-        watched: set[str] = set()
         for name, inner in errors.items():
             if inner.departs and inner.unseen:
                 stretch = self._stretch(name, errors)
-                watched.update(stretch.starts, stretch.results)
-                if stretches and self._values_in(watched) > _MOST_VALUES:
+                if stretches and self._values_in(_tensors_in([*stretches, stretch])) > _MOST_VALUES:
                     break
                 stretches.append(stretch)
         return stretches

@@ -27,7 +27,7 @@ from autotune.spec.trace import Repro, Trace
 
 _DILUTION = 8  # a part shows the same fault if it keeps this fraction of the error
 _GROSS_ERROR = 0.25  # and so does any part that errs by this much
-_FEW_NODES = 24  # in a part whose nodes are worth a build each
+_FEW_NODES = 24  # the largest part in which each node is worth a build without it
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,10 @@ class _Shrinker:
         bisect_left(range(1, len(nodes)), True, key=lambda size: self.cut_down_to(nodes[-size:]))
 
     def drop_nodes(self) -> None:
-        """Drop single nodes until the fault needs every one. A constant one becomes a weight."""
+        """Try a small part without each node in turn, until the fault needs all that are left.
+
+        A dropped node's result becomes an input, or a weight if it depends on no input.
+        """
         size = _FEW_NODES + 1
         while len(self._part.nodes) < size:
             size = len(self._part.nodes)
@@ -122,8 +125,8 @@ class _Shrinker:
     ) -> bool:
         """Keep only `nodes` if they show the fault, and return whether they do.
 
-        The constant nodes that they need come along, apart from the one named `folded`. `row` is
-        the one to keep of so many.
+        The constant nodes that they read are kept too, but the one named `folded` is replaced by
+        its value. Given `row`, an index and the batch size, only that row of the batch is kept.
         """
         try:
             part = self._cut(nodes, folded, row)

@@ -80,7 +80,7 @@ def faulty_formats(space: Space, trials: Sequence[Observed]) -> dict[RoleFormat,
     """Return the formats that proved unsafe wherever they have a certain role.
 
     Many faults lie in one mix of choices that are each sound, and then nothing is listed. Of the
-    formats in an unstable engine, the first suspect is the one that explains the most such engines.
+    formats in an unstable engine, the first suspect is the commonest among all unstable engines.
     """
     used = {tried: role_formats(space, tried.point) for tried in trials}
     proven = {role_format for tried in trials if tried.good for role_format in used[tried]}

@@ -26,7 +26,7 @@ class WrongConv(faulty.Rig):
 
     factor: float = np.nan
     fused: bool = False
-    most_values: int = 2**28
+    most_values: int = inner_tensors._MOST_VALUES
     """How many inner values fit in memory."""
 
     def __call__(self, settings):
