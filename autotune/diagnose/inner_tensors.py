@@ -44,30 +44,40 @@ _CURED = 0.25  # of the error without looking
 def trace(context: Context, policy: Policy, built: Built, index: int, folder: Path) -> Trace:
     """Build `policy` again with its inner tensors watched, and judge each on the sample `index`.
 
-    Where they do not all fit in memory, it watches some that are spread over the graph. One more
-    build then watches the layers just before those that depart.
+    Where they do not all fit in memory, it watches some that are spread over the graph. If watching
+    hides the fault, it tries far fewer, which leaves most fusions whole. One more build then
+    watches the layers just before those that depart.
     """
     sample = context.problem.samples[index]
     inside = _Inside(context, policy, sample)
-    seen = inside.watch(inside.spread(), folder / "spread")
     with context.gpu(alone=False), context.backend.load(built.engine, built.options) as runner:
-        unwatched = runner.run(sample)
-    cured_below = _CURED * _size(context, index, unwatched)
-    is_cured = _size(context, index, seen) < cured_below
-    errors = inside.judge(seen)
-    del seen
+        cured_below = _CURED * _size(context, index, runner.run(sample))
+    is_cured = False
 
-    if stretches := inside.leading_stretches(errors):
-        seen = inside.watch(_tensors_in(stretches), folder / "closer")
+    def look(names: Collection[str], subfolder: str) -> dict[str, InnerError]:
+        nonlocal is_cured
+        seen = inside.watch(names, folder / subfolder)
         is_cured |= _size(context, index, seen) < cured_below
-        closer = inside.judge(seen)
+        return inside.judge(seen)
+
+    spread = inside.spread()
+    errors = look(spread, "spread")
+    if is_cured and not _any_departs(errors) and (step := math.isqrt(len(spread))) > 1:
+        sparse = look(spread[::step], "sparse")
+        errors = sparse if _any_departs(sparse) else errors
+    if stretches := inside.leading_stretches(errors):
+        closer = look(_tensors_in(stretches), "closer")
         for stretch in stretches:
             own = {name: closer[name] for name in stretch.results if name in closer}
             # If none departs, watching them has hidden the fault, and the first finding stands.
-            if any(inner.departs for inner in own.values()):
+            if _any_departs(own):
                 errors |= own
     by_depth = tuple(errors[name] for name in inside.layer_of if name in errors)
     return Trace(by_depth=by_depth, cured_by_looking=is_cured)
+
+
+def _any_departs(errors: Mapping[str, InnerError]) -> bool:
+    return any(inner.departs for inner in errors.values())
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,17 @@ def test_layers_that_cannot_be_seen_apart_are_named_together(folder):
     assert any("not seen: conv1, sum" in clue.replace("'", "") for clue in diagnosis.evidence)
 
 
+def test_a_fusion_that_watching_every_layer_hides_is_found_by_watching_fewer(folder):
+    model = onnx.load(folder / "m.onnx")
+    model.graph.node[-1].output[0] = "c2"
+    model.graph.node.append(onnx.helper.make_node("Add", ["c2", "x"], ["y"], name="skip"))
+    onnx.save(model, folder / "m.onnx")
+    runtime = WrongConv(folder / "diary", factor=2, fused=True)
+    diagnosis = explain(folder / "m.onnx", data=folder / "d.npz", backend=runtime).diagnosis
+    (departure,) = diagnosis.trace.departures
+    assert (diagnosis.cause, departure.layer, departure.unseen) == ("fusion", "sum", ("conv1",))
+
+
 def test_a_repro_keeps_only_the_casts_that_the_fault_needs(folder):
     model = onnx.load(folder / "m.onnx")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "bias"))
