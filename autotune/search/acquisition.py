@@ -106,13 +106,19 @@ class Acquisition:
         return excess[:, 1:] <= 0
 
     def _options_to_try(self) -> list[Options]:
-        """Return the best candidate's options, and those with TF32 switched or a rewrite on."""
+        """Return the best candidate's options, and those with TF32 switched or a rewrite on.
+
+        TF32 is also tried in the usual layout. Plain fp32 is faster in the other one, and so would
+        otherwise pass that layout on to every mix whenever it is the first to meet the budget.
+        """
         space, tf32_matters = self._space, self._assessment.tf32 is Tf32.AS_ASKED
         centre = self._best.options if self._best else space.usual_options
         if not tf32_matters:
             centre = centre.model_copy(update={"tf32": True})
         changes: list[Mapping[str, Any]] = [{"tf32": not centre.tf32}] * tf32_matters
         changes += space.early_alternatives
+        if centre.layout != space.usual_options.layout:
+            changes.append({"tf32": True, "layout": space.usual_options.layout})
         return [centre, *(o for c in changes if (o := centre.changed(c)) != centre)]
 
     def _allowed(self, options: Options) -> Array:

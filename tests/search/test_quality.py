@@ -9,7 +9,7 @@ from holding import with_sample
 from onnx import numpy_helper
 from replay import Replay
 from threadpoolctl import threadpool_info, threadpool_limits
-from zoo import Case
+from zoo import Case, cnn
 
 import autotune
 from autotune.cpu.session import CpuModel
@@ -48,6 +48,14 @@ def test_it_stops_by_itself_and_beats_plain_tpe_at_equal_builds(tmp_path):
     ms, result = cell.tune(margin=0, trials=100)
     assert result.to_dict()["stop"] == "converged"
     assert ms < cell.plain_tpe(result.trials)
+
+
+def test_mixes_do_not_inherit_the_layout_that_only_plain_fp32_prefers():
+    case = cnn(0)
+    _, result = Cell(case, Replay("onnxruntime", case.scale, 0), 0.4).tune()
+    stock = [trial for trial in result.to_dict()["history"] if trial["stock"]]
+    assert {trial["label"] for trial in stock if trial["status"] == "met"} == {"fp32"}
+    assert result.policy.options.layout == "nhwc"
 
 
 def fail_the_first_finalist(monkeypatch):
