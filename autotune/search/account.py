@@ -41,7 +41,12 @@ def account(outcome: Outcome, inherited: Collection[str], limit: BuildLimit) -> 
         if not tried.point.barriers
     ]
     winner = history[chosen.key]
-    passing = (history[key] for key in outcome.faster if history[key].status == "met")
+    # An engine is timed again when it is checked, and may then turn out to be no faster.
+    passing = (
+        row
+        for row in (history[key] for key in outcome.faster)
+        if row.status == "met" and (row.latency_ms or 0) < (winner.latency_ms or math.inf)
+    )
     return Account(
         winner=winner,
         fastest_passing=next(passing, None),

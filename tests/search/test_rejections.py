@@ -8,6 +8,7 @@ from holding import with_sample
 
 import autotune
 from autotune.evaluate.holdout.split import held_out
+from autotune.search.engines import Engines
 from autotune.search.scheduler import Scheduler
 
 RNG = np.random.default_rng(0)
@@ -104,6 +105,16 @@ def test_a_faster_engine_is_called_passing_only_if_it_passes_on_every_sample(dat
     fp16 = summary["baselines"]["fp16"]
     assert summary["fastest_passing"] == (fp16 if passes else None)
     assert (fp16["status"], fp16["unconfirmed"]) == ("met" if passes else "missed", False)
+
+
+def test_an_engine_that_is_no_faster_when_it_is_checked_is_not_called_faster(monkeypatch):
+    def confirm(self, trial, runs, real=Engines.confirm):
+        checked, confirmed = real(self, trial, runs)
+        return checked.model_copy(update={"latency_ms": 1.0}), confirmed
+
+    monkeypatch.setattr(Engines, "confirm", confirm)
+    summary = tune(SHIFTED, ORDINARY, 5e-3, margin=0.9, trials=2).to_dict()
+    assert (summary["baselines"]["fp16"]["status"], summary["fastest_passing"]) == ("met", None)
 
 
 def test_the_tables_set_apart_what_was_not_checked_on_every_sample(tmp_path):
