@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autotune.diagnose import inner_tensors, shrinking
 from autotune.diagnose.case import Case, Suspect
 from autotune.ir.random_operators import random_nodes
+from autotune.ir.regions import NORMS
+from autotune.ir.weights import limits
 from autotune.spec.errors import BackendError, DiskError
 from autotune.spec.explanation import Clue, Diagnosis, Finding, Remedy
+from autotune.spec.formats import FP16
 from autotune.spec.notices import Notice
 from autotune.spec.trace import Repro, Trace
 
@@ -43,7 +47,7 @@ def runtime_diagnosis(
     if trace is not None and (trace.cured_by_looking or trace.departures):
         diagnosis.cause = "fusion" if trace.cured_by_looking else "kernel"
     diagnosis.trace = trace
-    clues += _clues_in(trace) if trace else []
+    clues += _clues_in(case, trace) if trace else []
     if (save := case.question.save_repro) is not None:
         repro: Repro | None = _look(case, repeated, shrinking.shrink, trace)
         if repro is not None:
@@ -66,7 +70,7 @@ def _look(case: Case, suspect: Suspect, work: Callable[..., Any], evidence: obje
         return None
 
 
-def _clues_in(trace: Trace) -> Iterator[Notice]:
+def _clues_in(case: Case, trace: Trace) -> Iterator[Notice]:
     if trace.cured_by_looking:
         yield Clue.CURED_BY_LOOKING()
     elif not trace.departures:
@@ -77,5 +81,18 @@ def _clues_in(trace: Trace) -> Iterator[Notice]:
         yield clue(**first.model_dump())
         if first.unseen:
             yield Clue.OR_UNSEEN(layers=first.unseen)
+        elif size := _too_large_to_square(case, first.layer):
+            yield Clue.SQUARE_OVERFLOWS(size=size)
         if later := [inner.layer for inner in others if not inner.unseen]:
             yield Clue.MORE_DEPARTURES(layers=later)
+        if stretches := len(others) - len(later):
+            yield Clue.MORE_STRETCHES(stretches=stretches)
+
+
+def _too_large_to_square(case: Case, name: str) -> float | None:
+    """Return the size of an fp16 normalisation's input, if its square is beyond fp16's range."""
+    layer = case.layers.by_name.get(name)
+    if layer is None or layer.node.op_type not in NORMS or case.precisions.get(name) != "fp16":
+        return None
+    size = case.sensitivity.ranges.get(layer.node.input[0], 0.0)
+    return size if size > math.sqrt(limits(FP16)[1]) else None

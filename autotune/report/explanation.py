@@ -108,7 +108,8 @@ def _print_layers(explanation: Explanation, top: int, page: Page) -> None:
     if not explanation.layers:
         page.say("No layer adds more than fp32's own rounding.")
         return
-    page.say("Layers by their share of the error (shares are simulated)", "bold")
+    error = "rounding error" if explanation.diagnosis.stage == "runtime" else "error"
+    page.say(f"Layers by their share of the {error} (shares are simulated)", "bold")
     for rank, layer in enumerate(explanation.layers[:top], 1):
         share = "" if layer.share is None else f"{layer.share:.1%}, "
         kind = ", ".join(filter(None, (layer.operator, layer.module, layer.precision)))

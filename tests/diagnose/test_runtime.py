@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import faulty
+import nets
 import numpy as np
 import onnx
 import pytest
@@ -48,6 +49,28 @@ class WrongConv(faulty.Rig):
         values = onnx.numpy_helper.to_array(weight)
         wrong = (values * self.factor).astype(values.dtype)
         weight.CopyFrom(onnx.numpy_helper.from_array(wrong, weight.name))
+        onnx.save(model, changed)
+        return load(changed, options, **how)
+
+
+@dataclass(frozen=True)
+class WrongNorm(faulty.Rig):
+    """Gives each LayerNormalization far too large a variance, if the graph has fp16."""
+
+    most_values: int = inner_tensors._MOST_VALUES
+
+    def __call__(self, settings):
+        inner_tensors._MOST_VALUES = self.most_values
+        backend = super().__call__(settings)
+        backend.load = partial(self._load, backend.load)
+        return backend
+
+    def _load(self, load, engine, options, **how):
+        model, changed = onnx.load(engine), engine.with_name("wrong.onnx")
+        if any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer):
+            for node in model.graph.node:
+                if node.op_type == "LayerNormalization":
+                    node.attribute.append(onnx.helper.make_attribute("epsilon", 1e4))
         onnx.save(model, changed)
         return load(changed, options, **how)
 
@@ -135,6 +158,36 @@ def test_a_fusion_that_watching_every_layer_hides_is_found_by_watching_fewer(fol
     diagnosis = explain(folder / "m.onnx", data=folder / "d.npz", backend=runtime).diagnosis
     (departure,) = diagnosis.trace.departures
     assert (diagnosis.cause, departure.layer, departure.unseen) == ("fusion", "sum", ("conv1",))
+
+
+@pytest.mark.parametrize("size", [10, 300])
+def test_a_wrong_normalisation_is_put_down_to_its_squares_only_if_they_overflow(tmp_path, size):
+    model = nets.net(
+        """g (float[4, 8] x) => (float[4, 8] y) {
+            product = MatMul(x, w)
+            y = LayerNormalization(product, scale)
+        }""",
+        w=np.eye(8, dtype=np.float32),
+        scale=np.ones(8, np.float32),
+    )
+    data = [{"x": np.linspace(-size, size, 32, dtype=np.float32).reshape(4, 8)}]
+    diagnosis = explain(model, data=data, backend=WrongNorm(tmp_path / "diary")).diagnosis
+    assert [inner.operator for inner in diagnosis.trace.departures] == ["LayerNormalization"]
+    said = f"Its input reaches {size}, and a normalisation squares that"
+    assert any(said in clue for clue in diagnosis.evidence) == (size > 256)
+
+
+def test_wrong_parts_beyond_the_second_look_are_counted(tmp_path):
+    blocks = (f"p{n} = MatMul(t{n}, w) t{n + 1} = LayerNormalization(p{n}, s)" for n in range(4))
+    model = nets.net(
+        f"g (float[4, 8] t0) => (float[4, 8] y) {{ {' '.join(blocks)} y = Add(t4, t0) }}",
+        w=np.eye(8, dtype=np.float32),
+        s=np.ones(8, np.float32),
+    )
+    runtime = WrongNorm(tmp_path / "diary", most_values=3 * 4 * 8)
+    diagnosis = explain(model, data=nets.samples_for(model, 1), backend=runtime).diagnosis
+    assert [inner.unseen for inner in diagnosis.trace.departures] == [(), ("t2", "p2")]
+    assert "also errs in 1 later part of the graph" in diagnosis.evidence[-1]
 
 
 def test_a_repro_keeps_only_the_casts_that_the_fault_needs(folder):

@@ -35,7 +35,15 @@ SENTENCES: dict[Topic, str] = {
         "its inputs on the GPU do not explain."
     ),
     Clue.OR_UNSEEN: "The fault may lie just before it, in layers not seen: {layers:first 3}.",
+    Clue.SQUARE_OVERFLOWS: (
+        "Its input reaches {size:.3g}, and a normalisation squares that, which overflows if the "
+        "runtime does it in fp16."
+    ),
     Clue.MORE_DEPARTURES: "Later ones depart too: {layers:first 3}.",
+    Clue.MORE_STRETCHES: (
+        "The engine also errs in {stretches:count later part} of the graph, whose layers were not "
+        "watched one by one."
+    ),
     Clue.REPRO_SAVED: "A graph of {nodes:count node} that still shows the fault is in {folder}.",
     Clue.NO_REPRO: "{--save-repro} wrote nothing, since no new build showed a fault of the runtime",
     Clue.ASSUMED: "With no {--policy}, it is taken to be a plain {precision} build.",
