@@ -87,8 +87,8 @@ class RowResult(Record):
     runtime: str
     autotune: str | None = None
     """The package's version."""
-    note: str | None = None
-    """A sentence that the manual prints below the table."""
+    notes: tuple[str, ...] = ()
+    """Sentences that the manual prints below the table."""
 
     @classmethod
     def load(cls, path: Path) -> RowResult:

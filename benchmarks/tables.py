@@ -192,8 +192,7 @@ def _circumstances(result: RowResult) -> Iterable[str]:
         yield "the search continued an earlier study."
     if result.stop == "time_limit":
         yield "the search ended at its time limit."
-    if result.note:
-        yield result.note
+    yield from result.notes
 
 
 def _budget(row: Row) -> str:
