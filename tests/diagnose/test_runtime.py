@@ -22,11 +22,9 @@ from autotune.spec.policy import Options
 
 
 @dataclass(frozen=True)
-class WrongConv(faulty.Rig):
-    """Multiplies the result of `conv1` by `factor`, or if `fused` only where it is no output."""
+class WrongEngine(faulty.Rig):
+    """Has the FP16 flag, and loads each engine through a subclass's `_load`, which spoils it."""
 
-    factor: float = np.nan
-    fused: bool = False
     most_values: int = inner_tensors._MOST_VALUES
     """How many inner values fit in memory."""
 
@@ -36,6 +34,14 @@ class WrongConv(faulty.Rig):
         can = replace(backend.capabilities(), fp16_flag=True)
         backend.capabilities, backend.load = lambda: can, partial(self._load, backend.load)
         return backend
+
+
+@dataclass(frozen=True)
+class WrongConv(WrongEngine):
+    """Multiplies the result of `conv1` by `factor`, or if `fused` only where it is no output."""
+
+    factor: float = np.nan
+    fused: bool = False
 
     def _load(self, load, engine, options, **how):
         model = onnx.shape_inference.infer_shapes(onnx.load(engine))
@@ -54,16 +60,8 @@ class WrongConv(faulty.Rig):
 
 
 @dataclass(frozen=True)
-class WrongNorm(faulty.Rig):
+class WrongNorm(WrongEngine):
     """Gives each LayerNormalization far too large a variance, if the graph has fp16."""
-
-    most_values: int = inner_tensors._MOST_VALUES
-
-    def __call__(self, settings):
-        inner_tensors._MOST_VALUES = self.most_values
-        backend = super().__call__(settings)
-        backend.load = partial(self._load, backend.load)
-        return backend
 
     def _load(self, load, engine, options, **how):
         model, changed = onnx.load(engine), engine.with_name("wrong.onnx")
