@@ -44,9 +44,10 @@ _CURED = 0.25  # of the error without looking
 def trace(context: Context, policy: Policy, built: Built, index: int, folder: Path) -> Trace:
     """Build `policy` again with its inner tensors watched, and judge each on the sample `index`.
 
-    Where they do not all fit in memory, it watches some that are spread over the graph. If watching
-    hides the fault, it tries far fewer, which leaves most fusions whole. One more build then
-    watches the layers just before those that depart.
+    The first build watches every tensor, or an even spread of them if they do not fit in memory.
+    Watching a tensor keeps its layers from fusing, which can hide the fault. In that case another
+    build watches far fewer. If a wrong tensor follows layers that were skipped, a last build
+    watches those layers.
     """
     sample = context.problem.samples[index]
     inside = _Inside(context, policy, sample)

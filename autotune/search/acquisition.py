@@ -108,8 +108,8 @@ class Acquisition:
     def _options_to_try(self) -> list[Options]:
         """Return the best candidate's options, and those with TF32 switched or a rewrite on.
 
-        TF32 is also tried in the usual layout. Plain fp32 is faster in the other one, and so would
-        otherwise pass that layout on to every mix whenever it is the first to meet the budget.
+        On ONNX Runtime the best candidate may be plain fp32, which is faster in NCHW. Mixes tend to
+        be faster in NHWC, so that layout is then tried as well, with TF32 on.
         """
         space, tf32_matters = self._space, self._assessment.tf32 is Tf32.AS_ASKED
         centre = self._best.options if self._best else space.usual_options
