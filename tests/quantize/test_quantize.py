@@ -17,6 +17,7 @@ from onnxruntime import quantization as ort
 from quantising import by_largest, images, resnet
 from refusing import Refuser
 from requesting import explain
+from searching import opened
 
 import autotune
 from autotune import BackendError, InputError, Policy
@@ -25,6 +26,8 @@ from autotune.quantize.calibration.corrections import smoothing_for
 from autotune.quantize.calibration.histogram import Histogram
 from autotune.quantize.qdq.grid import scale_for, snapped
 from autotune.quantize.qdq.removal import dequantised
+from autotune.search import quantisation
+from autotune.search.loop import Controls, Search
 from autotune.search.quantisation import MOST_BUILDS_WITHOUT_GAIN
 from autotune.spec.formats import FORMATS
 
@@ -194,13 +197,26 @@ def has_quantisers(built, options):
 )
 def test_where_it_does_not_pay_few_builds_are_spent_and_the_reason_is_given(tmp_path, fault, why):
     rig = Timed(tmp_path / "diary", **fault)
-    result = autotune.tune(MODEL, 0.2, data=DATA, metric="rmse", quantize=True, jobs=2, backend=rig)
+    result = autotune.tune(MODEL, 0.2, data=DATA, metric="rmse", quantize=True, jobs=1, backend=rig)
     assert set(precisions(result).values()) == {"fp16"}
     labels = [trial["label"] for trial in result.to_dict()["history"]]
     stock = {"fp16", "fp32", "fp32+tf32"}
     assert sum(label not in stock for label in labels) <= MOST_BUILDS_WITHOUT_GAIN
     for name in ("int8", "fp8"):
         assert any(w.startswith(f"no layer is in {name}") and why in w for w in result.warnings)
+
+
+def test_builds_that_are_still_running_count_among_those_few(tmp_path):
+    with opened(tmp_path, MODEL, 10.0, quantised=("int8", "fp8")) as parts:
+        after_fp16 = Search(*parts, Controls(limit=lambda _: 1)).run().final
+    (seed, _), space = quantisation.seeds(after_fp16), after_fp16.setup.space
+
+    def may_quantise_beside(builds):
+        running = [space.point(seed.policy)] * builds
+        return quantisation.usable(after_fp16, running)[:, space.is_quantised].any()
+
+    assert may_quantise_beside(MOST_BUILDS_WITHOUT_GAIN - 1)
+    assert not may_quantise_beside(MOST_BUILDS_WITHOUT_GAIN)
 
 
 def test_a_search_that_is_cut_short_does_not_blame_the_format(tmp_path):

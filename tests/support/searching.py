@@ -27,10 +27,10 @@ def started(folder, model, max_err):
 
 
 @contextmanager
-def opened(folder, model, max_err):
+def opened(folder, model, max_err, **constraints):
     """A session, a set-up and a study. With the same arguments, the study is the same."""
     with (
         started(folder, model, max_err) as (session, problem),
         closing(Study(folder / "study.journal", "test", {}, problem.checks, Conditions())) as study,
     ):
-        yield session, make_setup(session, study, Constraints({})), study
+        yield session, make_setup(session, study, Constraints({}, **constraints)), study
