@@ -7,8 +7,9 @@ pytest.register_assert_rewrite("runs")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the first test of each file as quick, so that the subset follows files as they move."""
-    for item in {item.path: item for item in reversed(items)}.values():
+    """Mark each file's first test that is not slow, so the subset follows files as they move."""
+    short = [item for item in items if not item.get_closest_marker("slow")]
+    for item in {item.path: item for item in reversed(short)}.values():
         item.add_marker(pytest.mark.quick)
 
 

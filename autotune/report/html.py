@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from autotune.report import breakdown, candidates, evidence, figures, findings, verdict
@@ -20,8 +21,9 @@ from autotune.spec.summary import Summary
 _COMMAND_IN_VIEW = 800
 
 
-def render(summary: Summary) -> str:
-    """Return the whole page."""
+@cache
+def page_template() -> Template:
+    """Return the page's template, which takes longer to compile than to fill."""
     templates = Environment(
         loader=PackageLoader("autotune.report"),
         autoescape=True,
@@ -31,11 +33,16 @@ def render(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     templates.filters["breakable"] = _breakable
+    return templates.get_template("report.html")
+
+
+def render(summary: Summary) -> str:
+    """Return the whole page."""
     layers = sorted(
         summary.layers, key=lambda x: (-1 if x.share is None else -x.share, x.precision == "fp16")
     )
     command, obstacle = command_or_obstacle(summary)
-    return templates.get_template("report.html").render(
+    return page_template().render(
         summary=summary,
         candidates=candidates,
         evidence=evidence,

@@ -11,6 +11,7 @@ MODEL = nets.mlp((1024, 64), batch=16)
 DATA = nets.samples_for(MODEL, 4)
 
 
+@pytest.mark.slow
 def test_it_is_as_large_as_that_of_rounding_every_sixteen_terms_and_fp16_acc32_removes_it():
     def error(precision, backend):
         given = {"data": DATA[:1], "max_err": 1, "metric": "rmse", "backend": backend}

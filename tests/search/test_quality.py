@@ -37,12 +37,14 @@ def replayed(folder, widths, seed, share, runtime, precisions=None):
     return Cell(case, Replay(runtime, case.scale, seed), share, precisions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "share"), [(0, 0.8), (1, 0.6), (2, 0.4)])
 def test_it_comes_within_3_percent_of_trying_every_policy(tmp_path, seed, share):
     cell = replayed(tmp_path, (64, 256, 32, 128, 16), seed, share, "onnxruntime", ("fp16", "fp32"))
     assert cell.tune(margin=0)[0] <= 1.03 * cell.exhaustive()
 
 
+@pytest.mark.slow
 def test_it_stops_by_itself_and_beats_plain_tpe_at_equal_builds(tmp_path):
     cell = replayed(tmp_path, (64, *[128, 32] * 6, 16), 3, 0.6, "tensorrt8")
     ms, result = cell.tune(margin=0, trials=100)
@@ -50,6 +52,7 @@ def test_it_stops_by_itself_and_beats_plain_tpe_at_equal_builds(tmp_path):
     assert ms < cell.plain_tpe(result.trials)
 
 
+@pytest.mark.slow
 def test_mixes_do_not_inherit_the_layout_that_only_plain_fp32_prefers():
     case = cnn(0)
     _, result = Cell(case, Replay("onnxruntime", case.scale, 0), 0.4).tune()
@@ -67,6 +70,7 @@ def fail_the_first_finalist(monkeypatch):
     monkeypatch.setattr(Engines, "confirm", confirm)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("share", "trials", "rejects", "builds"),
     [(0.6, None, False, 20), (0.6, 22, False, 22), (0.6, None, True, 40), (0.01, None, False, 40)],

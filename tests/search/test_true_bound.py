@@ -48,6 +48,7 @@ def share_of_experts_that_overflow(policy):
     return np.mean(~(abs(outputs - 1) <= LIMIT).all(axis=(0, 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hard_share", "is_sorted"), [(0.05, False), (0.7, True)])
 def test_a_real_search_states_a_true_bound_and_the_same_from_its_policy(hard_share, is_sorted):
     data = draw(np.random.default_rng(1), 64, hard_share, is_sorted)

@@ -18,7 +18,7 @@ from autotune.ir.layers import Layers
 from autotune.ir.load import load_model
 from autotune.precision.constraints import Constraints, first_groups
 from autotune.precision.write import write_graph
-from autotune.runtimes.base import RuntimeSettings
+from autotune.runtimes.base import Built, RuntimeSettings
 from autotune.search.space import Point, Space
 from autotune.spec.policy import Options, Policy, policy_key
 
@@ -40,15 +40,9 @@ class Cell:
 
     def evaluate(self, policy: Policy) -> tuple[float, float]:
         """The latency without noise, and the largest error."""
-        weak = self.space.capabilities.weakly_typed
-        model = write_graph(self.space.layers, policy, weakly_typed=weak).model
         with tempfile.TemporaryDirectory() as folder:
-            built = self._backend.build(model, Path(folder), policy.options, self.data)
-            with self._backend.load(built.engine, built.options) as runner:
-                pairs = zip(self.data, self._expected, strict=True)
-                return true_ms(built), max(
-                    float(abs(runner.run(x)["y"] - y).max()) for x, y in pairs
-                )
+            built = self._build(policy, Path(folder))
+            return true_ms(built), self._error(built)
 
     def tune(self, **options: Any) -> tuple[float, autotune.Result]:
         given = {"data": self.data, "precisions": self.precisions, "seed": self.replay.seed}
@@ -65,10 +59,22 @@ class Cell:
             return math.inf
 
     def exhaustive(self) -> float:
+        """Return the least latency of all the policies that are within the budget."""
         space = self.space
         every = itertools.product(*(np.flatnonzero(row).tolist() for row in space.allowed))
         points = (Point(choices, Options(tf32=tf32)) for choices in every for tf32 in (False, True))
         policies = {policy_key(policy): policy for policy in map(space.policy, points)}
-        return min(
-            ms for ms, error in map(self.evaluate, policies.values()) if error <= self.budget
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            builds = (self._build(p, Path(tempfile.mkdtemp(dir=folder))) for p in policies.values())
+            fastest_first = sorted(builds, key=true_ms)
+            return true_ms(next(b for b in fastest_first if self._error(b) <= self.budget))
+
+    def _build(self, policy: Policy, folder: Path) -> Built:
+        weak = self.space.capabilities.weakly_typed
+        model = write_graph(self.space.layers, policy, weakly_typed=weak).model
+        return self._backend.build(model, folder, policy.options, self.data)
+
+    def _error(self, built: Built) -> float:
+        with self._backend.load(built.engine, built.options) as runner:
+            pairs = zip(self.data, self._expected, strict=True)
+            return max(float(abs(runner.run(x)["y"] - y).max()) for x, y in pairs)

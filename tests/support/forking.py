@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import traceback
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from types import ModuleType, SimpleNamespace
 from unittest import mock
@@ -19,19 +20,26 @@ from autotune.evaluate.engines import dry_builds
 from autotune.execute import pool
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["autotune.cli", "autotune.api.tuning", "forking", "pytest"])
+_context.set_forkserver_preload(["pytest", "warm_up"])
 
 
 def start(function, out, err, temporary, *, fork_workers=True):
     """Run `function` in a process of its own, with its output in the files `out` and `err`."""
-    process = _context.Process(target=_main, args=(function, out, err, temporary, fork_workers))
-    process.start()
-    return process
+    return _forked(_main, function, out, err, temporary, fork_workers)
 
 
 def starting(worker):
     """A `subprocess` module whose Popen is `worker`."""
     return SimpleNamespace(**{**vars(subprocess), "Popen": worker})
+
+
+def _forked(target, *arguments):
+    # The server of Python 3.11 ignores `sys.path`, and silently skips what it cannot import.
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        forkserver.ensure_running()
+    process = _context.Process(target=target, args=arguments)
+    process.start()
+    return process
 
 
 def _main(function, out, err, temporary, fork_workers):
@@ -89,9 +97,8 @@ class ServedWorker:
     def __init__(self, arguments, *, stderr, env, **_):
         (its_input, requests), (replies, its_output) = os.pipe(), os.pipe()
         theirs = [Connection(each) for each in (its_input, its_output, os.dup(stderr.fileno()))]
-        self._process = _context.Process(target=_serve, args=(arguments[-1], env, theirs))
         with mock.patch.dict(sys.modules, __main__=ModuleType("__main__")):  # not to be run again
-            self._process.start()
+            self._process = _forked(_serve, arguments[-1], env, theirs)
         for each in theirs:
             each.close()
         self.stdin, self.stdout = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
