@@ -16,7 +16,7 @@ from autotune.diagnose.outputs import as_simulated, judged
 from autotune.evaluate.engines.measurement import Measurement
 from autotune.evaluate.original_run import is_the_graphs_fault
 from autotune.evaluate.problem import Problem
-from autotune.ir.excerpts import ancestors
+from autotune.ir.excerpts import Ancestry
 from autotune.ir.selections import Rule, Selection, find_selections
 from autotune.search.repair import Untested, fewest
 from autotune.spec.explanation import Clue, Finding
@@ -100,7 +100,7 @@ def _traced(case: Case, picks: _Picks, ranked: Sequence[Finding]) -> list[Findin
     flipping = [selection for selection in picks.selections if selection.node.name in flips]
     samples = sorted({index for indices in flips.values() for index in indices})[:_TRACED_SAMPLES]
     operands = {name for chosen in flipping for name in chosen.operands}
-    feeding = {node.name for node in ancestors(case.layers.model.proto.graph.node, operands)}
+    feeding = {node.name for node in Ancestry(case.layers.model.proto.graph.node).of(operands)}
     by_rank = dict.fromkeys([*(finding.layer for finding in ranked), *case.precisions])
     suspects = [name for name in by_rank if name in feeding and name in case.precisions]
     simulations = itertools.count(1)

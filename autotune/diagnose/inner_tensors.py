@@ -17,7 +17,7 @@ from onnx import NodeProto
 from autotune.cpu.session import CpuModel
 from autotune.cpu.survey import survey
 from autotune.evaluate.context import Context
-from autotune.ir.excerpts import ancestors, with_given
+from autotune.ir.excerpts import Ancestry, with_given
 from autotune.ir.layers import PRODUCTS
 from autotune.ir.model import Model, reads
 from autotune.ir.schema import RECURRENT
@@ -101,6 +101,7 @@ class _Inside:
     def __init__(self, context: Context, policy: Policy, sample: Tensors) -> None:
         self._context, self._options, self._sample = context, policy.options, sample
         self._model = written_graph(context, policy)
+        self._ancestry = Ancestry(self._model.proto.graph.node)
         layers = context.problem.layers
         layers = layers if policy.options.fp16_flag else layers_under(layers, policy.options)
         self._shapes, _ = survey(layers, [sample], context.threads)
@@ -160,7 +161,7 @@ class _Inside:
         return errors
 
     def _stretch(self, name: str, watched: Collection[str]) -> _Stretch:
-        nodes = ancestors(self._model.proto.graph.node, [name], watched)
+        nodes = self._ancestry.of([name], watched)
         made = (result for node in nodes for result in node.output)
         before = [result for result in made if result in self.layer_of and result not in watched]
         starts = [read for node in nodes for read in reads(node) if read in watched]

@@ -15,7 +15,7 @@ from onnx import NodeProto
 from autotune.cpu.session import CpuModel
 from autotune.diagnose.inner_tensors import relative_error, tolerance, written_graph
 from autotune.evaluate.context import Context
-from autotune.ir.excerpts import ancestors, excerpt
+from autotune.ir.excerpts import Ancestry, excerpt
 from autotune.ir.model import Model, reads
 from autotune.ir.weights import Weight, numpy_type
 from autotune.precision.rounding import simulated
@@ -69,7 +69,7 @@ def shrink(
     shrinker, starts = _Shrinker(context, policy, whole, folder), [whole.varying]
     if trace and trace.departures:
         watched = {inner.tensor for inner in trace.by_depth}
-        starts.insert(0, ancestors(whole.varying, [trace.departures[0].tensor], watched))
+        starts.insert(0, Ancestry(whole.varying).of([trace.departures[0].tensor], watched))
     if not any(map(shrinker.cut_down_to, starts)):
         return None
     shrinker.trim_ends()
@@ -93,7 +93,7 @@ class _Shrinker:
         """Drop the last nodes, those that the worst output does not need, and then the first."""
         nodes = self._part.varying
         bisect_left(range(1, len(nodes)), True, key=lambda end: self.cut_down_to(nodes[:end]))
-        needed = ancestors(self._part.varying, [_worst_output(self.repro)[0]])
+        needed = Ancestry(self._part.varying).of([_worst_output(self.repro)[0]])
         if len(needed) < len(self._part.varying):
             self.cut_down_to(needed)
         nodes = self._part.varying
@@ -161,7 +161,7 @@ class _Shrinker:
         if row is not None:
             at, size = row
             values = {n: a[at : at + 1] if a.shape[:1] == (size,) else a for n, a in values.items()}
-        constant = ancestors([node for node in old.constant if node.name != folded], read)
+        constant = Ancestry(node for node in old.constant if node.name != folded).of(read)
         ends = ({name: values[name] for name in names} for names in (inputs, outputs))
         model = excerpt(model, [*constant, *nodes], *ends)
         return _Part(model, {spec.name: values[spec.name] for spec in model.inputs})

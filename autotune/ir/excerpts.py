@@ -43,16 +43,22 @@ def with_given(model: Model, given: Collection[str]) -> tuple[Model, dict[str, s
     return replace(model, proto=proto, types=types), computed
 
 
-def ancestors(
-    nodes: Sequence[NodeProto], tensors: Iterable[str], stop_at: Collection[str] = ()
-) -> list[NodeProto]:
-    """Return those of `nodes` that the tensors need, going back no further than `stop_at`."""
-    wanted, needed = set(tensors), []
-    for node in reversed(nodes):
-        if not wanted.isdisjoint(node.output):
-            needed.append(node)
-            wanted.update(name for name in reads(node) if name not in stop_at)
-    return needed[::-1]
+class Ancestry:
+    """Finds which of `nodes` a tensor needs, in a time that grows only with the answer."""
+
+    def __init__(self, nodes: Iterable[NodeProto]) -> None:
+        self._nodes = list(nodes)
+        self._producer = {name: i for i, node in enumerate(self._nodes) for name in node.output}
+
+    def of(self, tensors: Iterable[str], stop_at: Collection[str] = ()) -> list[NodeProto]:
+        """Return the nodes that the tensors need, in order, going back as far as `stop_at`."""
+        wanted, needed = list(tensors), set()
+        while wanted:
+            index = self._producer.get(wanted.pop())
+            if index is not None and index not in needed:
+                needed.add(index)
+                wanted += [name for name in reads(self._nodes[index]) if name not in stop_at]
+        return [self._nodes[index] for index in sorted(needed)]
 
 
 def excerpt(model: Model, nodes: Sequence[NodeProto], inputs: Tensors, outputs: Tensors) -> Model:
