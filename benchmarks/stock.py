@@ -32,6 +32,9 @@ class Stock:
     def slug(self) -> str:
         return self.title.lower().replace(" ", "-")
 
+    def is_available(self, model_folder: Path) -> bool:
+        return self.file is None or (model_folder / self.file).exists()
+
     def policy(self, sample: Arrays) -> autotune.Policy:
         return fixed_shape_policy(sample, self.precision, tf32=self.tf32, layout=self.layout)
 
@@ -60,7 +63,7 @@ def stock_builds(row: Row, model_folder: Path) -> list[Stock]:
         replace(stock, layout=layout)
         for stock in map(STOCK.__getitem__, row.stock_names)
         for layout in row.layouts
-        if stock.file is None or (model_folder / stock.file).exists()
+        if stock.is_available(model_folder)
     ]
 
 

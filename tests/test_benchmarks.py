@@ -74,7 +74,7 @@ def test_a_row_is_measured_though_another_fails_and_is_not_measured_twice(tmp_pa
     onnx.save(net(text, w=weight), folder / "model.onnx")
     np.savez(folder / "samples.npz", x=normal(rng, 4, 4, 8))
     np.savez(folder / "blind.npz", x=blind)
-    row = {"model": "tiny", "runtime": "rtx", "budget": 10, "stock": ["fp16"]}
+    row = {"model": "tiny", "runtime": "rtx", "budget": 10, "stock": ["fp16", "AutoCast"]}
     rows = [{**row, "label": "bad", "flags": ["--no-such-flag"]}, {**row, "label": "good"}]
     manifest, archive = tmp_path / "rows.json", tmp_path / "small.zip"
     manifest.write_text(json.dumps({"titles": {}, "rows": rows}))
@@ -82,6 +82,7 @@ def test_a_row_is_measured_though_another_fails_and_is_not_measured_twice(tmp_pa
 
     done = benchmarks("run", tmp_path, results, *options, "--parallel", 3)
     assert done.stderr == "These rows did not finish: tiny-rtx-bad\n", done.stdout
+    assert "tiny-rtx-good: not compared with AutoCast, since `peers` has not" in done.stdout
     result = json.loads((results / "tiny-rtx-good.json").read_text())
     (fp16,) = result["stock"]
     assert (result["met"], result["rival"], result["gpu"]) == (True, "fp16", None)

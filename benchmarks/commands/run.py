@@ -29,7 +29,7 @@ from benchmarks import inputs, jobs, tables
 from benchmarks.jobs import Job, Outcome
 from benchmarks.manifest import MANIFEST, RUNTIMES, Manifest
 from benchmarks.results import RowResult
-from benchmarks.stock import TF32
+from benchmarks.stock import STOCK, TF32
 from benchmarks.workspace import Workspace
 
 ARCHIVED = {".json", ".journal", ".log", ".md"}
@@ -62,6 +62,14 @@ def row_jobs(space: Workspace, args: argparse.Namespace) -> Iterator[Job]:
         yield job(polygraphy, log, "polygraphy", needs=needs, limit=args.polygraphy)
     needs, after = (runtime, reference, search), (*builds.values(), polygraphy)
     yield job(row.name, space.folder / "measure", "measure", needs=needs, after=after)
+
+
+def warn_of_missing_peers(space: Workspace) -> None:
+    """Name the rivals that a row leaves out, since its speed-up may be higher without them."""
+    for stock in map(STOCK.__getitem__, space.row.stock_names):
+        if not stock.is_available(space.model_folder):
+            cause = f"`peers` has not written {stock.file}"
+            print(f"{space.row.name}: not compared with {stock.name}, since {cause}", flush=True)
 
 
 def write_archive(results: Path, archive: Path) -> None:
@@ -129,6 +137,7 @@ def main(parser: argparse.ArgumentParser) -> None:
         if missing := next((path for path in files if not path.exists()), None):
             print(f"{space.row.name}: skipped, since {missing} is missing", flush=True)
         else:
+            warn_of_missing_peers(space)
             for job in row_jobs(space, args):
                 planned.setdefault(job.name, job)
 
