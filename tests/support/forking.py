@@ -16,11 +16,13 @@ from multiprocessing.connection import Connection
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
+import pytest
+
 from autotune.evaluate.engines import dry_builds
 from autotune.execute import pool
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "warm_up"])
+_context.set_forkserver_preload(["warm_up"])
 
 
 def start(function, out, err, temporary, *, fork_workers=True):
@@ -35,7 +37,8 @@ def starting(worker):
 
 def _forked(target, *arguments):
     # The server of Python 3.11 ignores `sys.path`, and silently skips what it cannot import.
-    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
         forkserver.ensure_running()
     process = _context.Process(target=target, args=arguments)
     process.start()
