@@ -44,14 +44,17 @@ def with_given(model: Model, given: Collection[str]) -> tuple[Model, dict[str, s
 
 
 class Ancestry:
-    """Finds which of `nodes` a tensor needs, in a time that grows only with the answer."""
+    """An index of `nodes` by their outputs, for finding those that a tensor is computed from."""
 
     def __init__(self, nodes: Iterable[NodeProto]) -> None:
         self._nodes = list(nodes)
         self._producer = {name: i for i, node in enumerate(self._nodes) for name in node.output}
 
     def of(self, tensors: Iterable[str], stop_at: Collection[str] = ()) -> list[NodeProto]:
-        """Return the nodes that the tensors need, in order, going back as far as `stop_at`."""
+        """Return the nodes that compute `tensors`, in the graph's order.
+
+        Where a node reads a tensor in `stop_at`, the walk does not go on to that tensor's producer.
+        """
         wanted, needed = list(tensors), set()
         while wanted:
             index = self._producer.get(wanted.pop())

@@ -1,6 +1,8 @@
-"""The fork server imports this, so that no process forked from it pays for a first use again."""
+"""Slow set-up that libraries do on first use.
 
-import faulty  # noqa: F401
+The fork server imports this module once, so the processes that it forks need not repeat the work.
+"""
+
 import nets
 import optuna
 import runs  # noqa: F401
