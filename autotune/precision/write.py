@@ -60,7 +60,7 @@ def write_graph(layers: Layers, policy: Policy, *, weakly_typed: bool = False) -
     _check_barriers(layers.model, policy)
     if quantised := make_plan(layers, policy).quantised:
         layers, policy = with_smoothing(layers, policy)
-    for rewrite in rewrites_of(Stage.RANGE, Stage.SPEED):
+    for rewrite in rewrites_of(Stage.RANGE, Stage.SPEED, Stage.WORKAROUND):
         if rewrite.settings_in(policy.options):
             layers, policy = _apply(rewrite, layers, policy)
     if quantised:
@@ -107,7 +107,10 @@ def _with_wide_attention_written_out(model: Model) -> Model:
 
 
 def _apply(rewrite: Rewrite, layers: Layers, policy: Policy) -> tuple[Layers, Policy]:
-    """Return the rewritten layers, and the policy with a precision for each new one."""
+    """Return the rewritten layers, and the policy with a precision for each new one.
+
+    A layer whose operator changes counts as new, since the rule for its old one no longer holds.
+    """
     draft = Draft(layers.model, policy.barriers, make_plan(layers, policy).precisions)
     draft.layers = layers
     if not rewrite.apply(draft, rewrite.settings_in(policy.options)):
@@ -115,10 +118,10 @@ def _apply(rewrite: Rewrite, layers: Layers, policy: Policy) -> tuple[Layers, Po
     result = Layers(draft.finish())
     named = {name: asked for name, asked in policy.layers.items() if name in result.by_name}
     for name, layer in result.by_name.items():
-        if name in layers.by_name:
+        if name in layers.by_name and layers.by_name[name].node.op_type == layer.node.op_type:
             continue
         inherited = (
-            draft.precisions.get(draft.origins[name])
+            draft.precisions.get(draft.origins.get(name, name))
             if layer.mode is PrecisionMode.ACTIVE
             else None
         )

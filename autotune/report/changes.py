@@ -14,7 +14,11 @@ from autotune.rewrites import Stage
 from autotune.spec.formats import quantised
 from autotune.spec.summary import LayerSummary, Summary
 
-_PURPOSES = {Stage.SPEED: "for speed", Stage.CANONICAL: "for accuracy or simplicity"}
+_PURPOSES = {
+    Stage.SPEED: "for speed",
+    Stage.CANONICAL: "for accuracy or simplicity",
+    Stage.WORKAROUND: "to avoid faulty kernels",
+}
 
 
 def rewrites_by_purpose(summary: Summary, *, named: bool) -> str | None:

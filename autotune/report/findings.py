@@ -67,7 +67,7 @@ def _below_noise_floor(summary: Summary) -> list[str]:
 
 def applied_rewrites(summary: Summary) -> list[Rewrite]:
     """Return the policy's rewrites. Rescaling is left out, since it is among the safeguards."""
-    rewrites = rewrites_of(Stage.CANONICAL, Stage.SPEED)
+    rewrites = rewrites_of(Stage.CANONICAL, Stage.SPEED, Stage.WORKAROUND)
     return [rewrite for rewrite in rewrites if rewrite.settings_in(summary.options)]
 
 

@@ -12,6 +12,7 @@ from autotune.rewrites.merge_products import MergeProducts
 from autotune.rewrites.move_key_scales import MoveKeyScales
 from autotune.rewrites.multiply_long_kernels import MultiplyLongKernels
 from autotune.rewrites.multiply_patches import MultiplyPatches
+from autotune.rewrites.multiply_windows import MULTIPLY_WINDOWS
 from autotune.rewrites.rescale import RESCALE
 from autotune.rewrites.split_gemms import SplitGemms
 from autotune.rewrites.split_projections import SplitProjections
@@ -30,4 +31,5 @@ register(FoldAttentionBiases())
 register(RESCALE)
 register(MoveKeyScales())
 register(MergeProducts())
+register(MULTIPLY_WINDOWS)
 register(Lower())

@@ -19,6 +19,7 @@ class Stage(Enum):
     CANONICAL = "before the search, so that a policy names the layers of its result"
     RANGE = "where the probes find an overflow, and a policy puts those layers in fp16"
     SPEED = "after the precisions are chosen, as an option that the search switches on and off"
+    WORKAROUND = "after those, once the search has found a kind of the runtime's kernels faulty"
     PARSER = "last, and whatever the policy says, for a runtime whose parser needs it"
 
 

@@ -21,6 +21,9 @@ from autotune.spec.tensors import Array, Shape
 Tensor: TypeAlias = gs.Variable
 Node: TypeAlias = gs.Node
 
+TO_THE_END = int(np.iinfo(np.int32).max)
+"""The end of a Slice that takes the rest of an axis."""
+
 
 class Draft:
     """A graph that is being edited, with the questions and edits that rewrites share.
@@ -92,6 +95,10 @@ class Draft:
         tensor = self.variable(wish, weight.data_type)
         self.weights[tensor.name], self.shapes[tensor.name] = weight, weight.shape
         return tensor
+
+    def integers(self, node: Node, *values: int) -> Tensor:
+        """Return a new constant that lists sizes, axes or indices, and is named after `node`."""
+        return self.constant(f"{node.name}/ints", np.array(values, np.int64))
 
     def derived(self, wish: str, shape: Shape, compute: Callable[[], Array]) -> Tensor:
         """Return a new fp32 constant that is computed when it is read, and so takes no memory."""

@@ -10,12 +10,11 @@ import numpy as np
 from onnx import TensorProto
 
 from autotune.rewrites.base import Rewrite, Stage
-from autotune.rewrites.draft import Draft, Node, Tensor
+from autotune.rewrites.draft import TO_THE_END, Draft, Node
 from autotune.spec.tensors import Array
 
 _MOST_FAST_TAPS = 32  # beyond which TensorRT's convolutions fall back on far slower kernels
 _FEWEST_CHANNELS = 8  # in a group, for a product that tensor cores do well
-_END = np.iinfo(np.int32).max
 
 
 class MultiplyLongKernels(Rewrite):
@@ -55,11 +54,7 @@ def _is_long(draft: Draft, conv: Node) -> bool:
 
 def _multiply(draft: Draft, conv: Node) -> None:
     """Replace `conv`. Between the two Transposes the axes are group, batch, time and channel."""
-
-    def ints(*values: int) -> Tensor:
-        return draft.constant(f"{conv.name}/ints", np.array(values, np.int64))
-
-    add = partial(draft.add_before, conv)
+    add, ints = partial(draft.add_before, conv), partial(draft.integers, conv)
     weight, bias = draft.weights[conv.inputs[1].name], conv.inputs[2:]
     (filters, channels, taps), groups = weight.shape, conv.attrs.get("group", 1)
     run = math.ceil(math.sqrt(taps))
@@ -69,7 +64,9 @@ def _multiply(draft: Draft, conv: Node) -> None:
     x = add("Reshape", conv.inputs[0], ints(0, groups, channels, -1))
     x = add("Transpose", x, perm=[1, 0, 3, 2])
     x = add("Pad", x, ints(0, 0, before, 0, 0, 0, after + runs * run - taps, 0))
-    shifted = [add("Slice", x, ints(i), ints(i + 1 - run or _END), ints(2)) for i in range(run)]
+    shifted = [
+        add("Slice", x, ints(i), ints(i + 1 - run or TO_THE_END), ints(2)) for i in range(run)
+    ]
     windows = add("Concat", *shifted, axis=3)
     sizes = add("Shape", windows)
     draft.types[sizes.name] = TensorProto.INT64
@@ -89,7 +86,7 @@ def _multiply(draft: Draft, conv: Node) -> None:
             "Slice",
             products.outputs[0],
             ints(i * run, i * width),
-            ints((i + 1 - runs) * run or _END, (i + 1) * width),
+            ints((i + 1 - runs) * run or TO_THE_END, (i + 1) * width),
             ints(2, 3),
         )
         for i in range(runs)

@@ -154,7 +154,7 @@ class Assessment:
         """Return, by group and format, what was built but never got its narrow kernel."""
         space, one_hot = self.setup.space, np.eye(len(self.setup.space.formats), dtype=bool)
         asked, given = np.zeros((2, *space.allowed.shape), bool)
-        for tried in (tried for tried in self.trials if tried.trial.failure is None):
+        for tried in (tried for tried in self.modelled if tried.trial.failure is None):
             asked |= one_hot[list(tried.point.choices)]
             given |= one_hot[list(space.as_built(tried.point, tried.trial).choices)]
         return asked & ~given
@@ -238,7 +238,7 @@ class Assessment:
         observed = []
         for trial in self._trials:
             place = self.setup.space.place(trial)
-            other_form = not self.setup.space.has_form_of(trial.policy)
+            other_form = not self.setup.space.describes(trial.policy)
             wrong = not other_form and faults.is_miscompiled(
                 self.setup, self.tf32, place.point, trial
             )

@@ -25,6 +25,9 @@ from autotune.search.space import Point, Space, lies_in
 from autotune.spec.policy import Options
 from autotune.spec.tensors import Array
 
+_BY_FORMATS = {"tf32": True, "rescale": None, "multiply_windows": None}
+"""The options that follow from a point's formats, each with one value to compare points by."""
+
 
 @dataclass(frozen=True)
 class Failures:
@@ -75,7 +78,7 @@ def isolate(space: Space, trials: Sequence[Observed], allowed: Array) -> Failure
 
 
 def _options(point: Point) -> tuple[Options, tuple[str, ...]]:
-    return point.options.changed({"tf32": True, "rescale": None}), point.barriers
+    return point.options.changed(_BY_FORMATS), point.barriers
 
 
 def _typed_by(space: Space, group: int) -> list[Layer]:

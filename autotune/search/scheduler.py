@@ -12,6 +12,7 @@ from autotune.search.assessment import Assessment
 from autotune.search.canonical_form import measures_worse
 from autotune.search.confirmation import Resurvey
 from autotune.search.engines import BUILDS_TO_GO_ON, Engines
+from autotune.search.faulty_convolutions import avoid_faulty_convolutions
 from autotune.search.history import Proposal, Trial
 from autotune.search.sampler import TrialSource
 from autotune.search.state import SearchState
@@ -46,6 +47,8 @@ class Scheduler:
             if self._resurvey and measures_worse(state.assessment):
                 self._return_to_exported_graph(self._resurvey)
             fall_back_or_give_up(session, state, self.limit(state.assessment), self._builds_left)
+            if self._builds_left > 0:
+                avoid_faulty_convolutions(session, state)
             self._start_trials()
             if not engines.busy and not state.pending:
                 return self._reason_to_stop()

@@ -92,16 +92,18 @@ def _product_formats(space: Space) -> Iterator[tuple[Purpose, str, tuple[int, ..
     """Yield labelled choices that have the products in one format, and the rest in fp32.
 
     The wide one comes first. Its attention stays in fp16, in which it is fused into one kernel.
-    Convolutions get `fp16_acc32` in a build of their own, so that a wrong result tells its kind.
+    Convolutions get `fp16_acc32` in a build of their own, so that a wrong result tells its kind,
+    unless they are written as matrix products.
     """
     composite = [name for name in space.offered if FORMATS[name].products]
     narrow, summing = (space.uniform(name, "fp32").choices for name in ("fp16", "fp16_acc32"))
     families = np.array([group.kernel_family for group in space.groups])
+    convolves = (families == "Conv") & ~(space.multipliable & space.multiplies_windows)
 
     def summing_in_fp32(where: Array) -> tuple[int, ...]:
         return tuple(np.where(where, summing, narrow).tolist())
 
-    wide = summing_in_fp32(~np.isin(families, ["Conv", "attention"]))
+    wide = summing_in_fp32(~convolves & (families != "attention"))
     if "fp16_acc32" in composite and wide != narrow:
         yield Purpose.WIDE, "products fp16_acc32", wide
         yield Purpose.FORMAT, "products fp16", narrow
@@ -113,7 +115,7 @@ def _product_formats(space: Space) -> Iterator[tuple[Purpose, str, tuple[int, ..
         products = "all products" if name == "fp16_acc32" else "products"
         yield Purpose.FORMAT, f"{products} {name}", space.uniform(name, "fp32").choices
     if "fp16_acc32" in composite:
-        yield Purpose.FORMAT, "convolutions fp16_acc32", summing_in_fp32(families == "Conv")
+        yield Purpose.FORMAT, "convolutions fp16_acc32", summing_in_fp32(convolves)
 
 
 def _rewrite_seeds(space: Space) -> Iterator[Seed]:

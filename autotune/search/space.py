@@ -20,6 +20,7 @@ from autotune.probes.result import Sensitivity
 from autotune.quantize.calibration.result import Calibrated
 from autotune.rewrites import REWRITES
 from autotune.rewrites.canonical import canonical_form, canonical_settings, without_canonical
+from autotune.rewrites.multiply_windows import MULTIPLY_WINDOWS
 from autotune.rewrites.rescale import RESCALE
 from autotune.runtimes.capabilities import Capabilities
 from autotune.spec.formats import FORMATS, FP16
@@ -101,7 +102,25 @@ class Space:
     @cached_property
     def exported(self) -> Space:
         """Return the space of the graph as it was exported, in which the stock policies lie."""
+        if self.multiplies_windows:
+            return self.under(self.base.changed({MULTIPLY_WINDOWS.name: None})).exported
         return self.in_form({})
+
+    @property
+    def multiplies_windows(self) -> bool:
+        """Return whether its policies write their wide convolutions as matrix products."""
+        return bool(MULTIPLY_WINDOWS.settings_in(self.base))
+
+    @cached_property
+    def multipliable(self) -> Array:
+        """Return, by group, whether it is a convolution that could be written as a product."""
+        model, firsts = self.layers.model, (group.layers[0].node for group in self.groups)
+        return np.array([MULTIPLY_WINDOWS.can_multiply(model, node) for node in firsts], bool)
+
+    def has_wide_convolution(self, point: Point) -> bool:
+        """Return whether multiplying windows would change the point's graph."""
+        choices = np.array(point.choices, np.intp)[self.multipliable]
+        return any(MULTIPLY_WINDOWS.replaces(self.formats[choice]) for choice in choices)
 
     def in_form(self, settings: Mapping[str, Any]) -> Space:
         """Return the space of the graph after other canonical rewrites."""
@@ -114,6 +133,12 @@ class Space:
     def has_form_of(self, policy: Policy) -> bool:
         """Return whether `policy` names this space's layers, and not those of another form."""
         return canonical_settings(policy.options).keys() == canonical_settings(self.base).keys()
+
+    def describes(self, policy: Policy) -> bool:
+        """Return whether `policy` has this space's form, and writes convolutions as it does."""
+        multiplies = bool(MULTIPLY_WINDOWS.settings_in(policy.options))
+        expected = self.multiplies_windows and self.has_wide_convolution(self.point(policy))
+        return self.has_form_of(policy) and multiplies == expected
 
     def policy(self, point: Point, *, may_rescale: bool = True) -> Policy:
         """Return the shortest policy for `point`. Points that build the same get equal ones."""
@@ -257,7 +282,7 @@ class Space:
         return operators, {n: exceptions[n] for n in self.layers.by_name if n in exceptions}
 
     def _options(self, point: Point, may_rescale: bool) -> Options:
-        """Return the point's options, with TF32 and rescaling as its formats need them."""
+        """Return the point's options, with TF32 and the rewrites as its formats need them."""
         products = {self.formats[c].name for c in np.array(point.choices, int)[self.is_product]}
         # Turning TF32 off does nothing for narrow products but bar some of cuDNN's fast kernels.
         wants_tf32 = point.options.tf32 or products <= {"fp16", "bf16", "int8", "fp8"}
@@ -267,7 +292,9 @@ class Space:
             rescale = (
                 self._sensitivity.rescale if may_rescale and self.needs_rescale(point) else None
             )
-        return point.options.changed({"tf32": tf32, "rescale": rescale})
+        windows = self.multiplies_windows and self.has_wide_convolution(point)
+        changes = {"tf32": tf32, "rescale": rescale, MULTIPLY_WINDOWS.name: windows}
+        return point.options.changed(changes)
 
     def _permits(self, policy: Policy) -> bool:
         """Return whether `policy` keeps to this run's constraints and capabilities."""
@@ -276,6 +303,8 @@ class Space:
             return False
         if policy.options.fp16_flag:  # it may count in fp16, and short samples would not show that
             return self.flag_policy is not None and not self.layers.exact
+        if self._keeps_faulty_convolutions(policy):
+            return False
         if not self.has_form_of(policy) and not canonical_settings(policy.options):
             return self.exported._permits(policy)
         for name, layer in self.layers.by_name.items():
@@ -289,6 +318,12 @@ class Space:
             if self.index.get(format_for(self.layers, layer, asked or policy.default)) not in offer:
                 return False
         return True
+
+    def _keeps_faulty_convolutions(self, policy: Policy) -> bool:
+        """Return whether a mix has convolutions that this space would have multiplied instead."""
+        if not self.multiplies_windows or MULTIPLY_WINDOWS.settings_in(policy.options):
+            return False
+        return self.has_wide_convolution(self.point(policy)) and self.stock(policy) is None
 
     def _choice(self, layer: Layer, asked: Precision) -> int:
         """Return the index of the format that `layer` gets when it is `asked` for one."""

@@ -24,6 +24,8 @@ from autotune.spec.notices import Caution
 from autotune.spec.policy import Policy, digest
 
 _PROBE_SHARE, _CALIBRATION_SHARE = 0.3, 0.5  # of the time limit
+_FALLBACKS = {"weakly_typed", "multiply_windows"}
+"""The options to which a search turns when it meets a fault. A saved policy's stay on."""
 
 
 def make_setup(
@@ -50,8 +52,8 @@ def make_setup(
             saved = None
         elif saved and not saved.calibration:
             saved = with_calibration(problem.layers, saved, sensitivity.calibrated)
-    weakly_typed = saved.options.weakly_typed if saved else None
-    base = problem.options.changed({"weakly_typed": weakly_typed, **problem.rewrites})
+    fallbacks = saved.options.model_dump(include=_FALLBACKS) if saved else {}
+    base = problem.options.changed({**fallbacks, **problem.rewrites})
     capabilities = session.description.capabilities
     space = Space(problem.layers, groups, constraints, capabilities, base, sensitivity)
     return Setup(problem, space, sensitivity, saved=saved, overflowing=overflowing)

@@ -66,6 +66,7 @@ class Caution(Topic):
     WRONG_WHEN_QUANTISED = auto()
     NOT_TIMED_IN_TURN = auto()
     WEAK_TYPING = auto()
+    CONVOLUTIONS_MULTIPLIED = auto()
     TF32_ALWAYS = auto()
     CONSTRAINT_SUSPECTED = auto()
     TF32_ERROR = auto()

@@ -81,3 +81,10 @@ def test_attention_stays_fused_and_needs_no_copy_once_its_biases_are_rows(tmp_pa
     assert copies_and_attentions(listing(tmp_path, model, "fp16", **rewrites)) == (3, 1)
     folded = listing(tmp_path, model, "fp16", fold_attention_biases=True, **rewrites)
     assert copies_and_attentions(folded) == (0, 1)
+
+
+def test_windows_leave_no_convolution_kernel_and_read_fp16(tmp_path):
+    model = convolution((3, 3), (32, 32), "pads = [1, 1, 1, 1]")
+    text = listing(tmp_path, model, "fp16_acc32", multiply_windows=True)
+    assert "corrltn=" not in text
+    assert weight_types(text) == ["half"]

@@ -41,6 +41,8 @@ class Rig:
     builds_use_gpu: bool = False
     also_offers: tuple[str, ...] = ()
     alternatives: tuple[dict, ...] = ()
+    runtime: str = ""
+    """The runtime whose rewrites it gets."""
 
     def __call__(self, settings):
         return _Backend(settings, self)
@@ -130,6 +132,7 @@ class _Backend(Simulate):
             offered=("fp16", "bf16", "fp32", *forms, *self.rig.also_offers),
             alternatives=self.rig.alternatives,
             builds_use_gpu=self.rig.builds_use_gpu,
+            runtime=self.rig.runtime,
             traits=Traits(fuses=False, fp16_sum_length=2000, tf32_gates_fp16=True),
         )
 

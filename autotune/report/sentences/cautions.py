@@ -86,6 +86,10 @@ SENTENCES: dict[Topic, str] = {
     Caution.WRONG_WHEN_QUANTISED: "the runtime gives wrong results with it",
     Caution.NOT_TIMED_IN_TURN: "the finalists could not be timed in turn: {cause}",
     Caution.WEAK_TYPING: "{cause}, so the search turns to weakly typed ones",
+    Caution.CONVOLUTIONS_MULTIPLIED: (
+        "an engine whose convolutions sum in fp32 was wrong or unstable, so the search now writes "
+        "those as matrix products"
+    ),
     Caution.TF32_ALWAYS: "this runtime rounds fp32 products to TF32 even with TF32 turned off",
     Caution.CONSTRAINT_SUSPECTED: (
         "an engine's error is far above what its precisions explain, so TensorRT may have ignored "
