@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.evaluate.engines.stability import Glitches, changed, instability
 from autotune.evaluate.engines.worst_sample import Locator
 from autotune.evaluate.holdout.independent_items import largest
 from autotune.evaluate.problem import Problem
@@ -20,18 +21,15 @@ from autotune.evaluate.workload import Row
 from autotune.runtimes.base import Runner
 from autotune.spec.compare import Reading, Readings, over_samples, worst
 from autotune.spec.errors import InputError
-from autotune.spec.metrics import difference, scale_of
 from autotune.spec.policy import Policy
 from autotune.spec.summary import End, Where
 from autotune.spec.task import Score
-from autotune.spec.tensors import Array, Tensors, is_float, shapes_of
+from autotune.spec.tensors import Array, Tensors, shapes_of
 
 _ALTERNATING = 4
 _FEWEST_REPEATS = 2
 _FAULTY_KEPT = 16
 _SINGLE_STEPS = 32
-_COARSEST_ROUNDING = 2.0**-6
-_FINEST_ROUNDING = 2.0**-20
 
 
 @dataclass
@@ -170,17 +168,20 @@ class Examination:
         ways = {"plain": runner.run, "replays": runner.replay}
         for way, run in ways.items():
             done, deadline = 0, time.monotonic() + seconds / 2
+            glitches = Glitches(problem.follow_picks)
             while done < count and (done < _FEWEST_REPEATS or time.monotonic() < deadline):
                 index = cycle[done % len(cycle)]
                 if decoy is not None and done % 2:
                     run(decoy)
                 if (outputs := run(samples[index])) is None:
                     break
-                self._add_repeat(index, outputs, expected[index])
+                outputs = self._add_repeat(index, outputs, expected[index])
+                glitches.add(index, outputs, expected[index])
                 done += 1
                 deadline += pause()
                 if self._findings.unstable:
                     break
+            self._findings.unstable = self._findings.unstable or glitches.fault
             self._findings.runs[way] = min(done, self._findings.runs.get(way, done))
 
     def findings(self) -> Findings:
@@ -268,17 +269,16 @@ class Examination:
         known = (self._by_item[index] for index in samples if index in self._by_item)
         return np.hstack([np.zeros((len(self._problem.checks), 0)), *known])
 
-    def _add_repeat(self, index: int, outputs: Tensors, expected: Tensors) -> None:
+    def _add_repeat(self, index: int, outputs: Tensors, expected: Tensors) -> Tensors:
+        """Judge a run unless it has the first one's bits, and return the outputs that count."""
         outputs = {name: outputs[name] for name in expected if name in outputs}
         first = self._first_outputs.setdefault(index, outputs)
-        moved = [name for name in outputs if not _same_bits(outputs[name], first[name])]
-        if moved or first is outputs:
-            self.add(index, outputs)
-        for name in moved:
-            if name in self._problem.follow_picks:
-                continue
-            if fault := _instability(name, outputs, first, expected):
-                self._findings.unstable = fault
+        if first is not outputs and not changed(outputs, first):
+            return first
+        self.add(index, outputs)
+        if fault := instability(outputs, first, expected, self._problem.follow_picks):
+            self._findings.unstable = fault
+        return outputs
 
 
 def _with_rows(kept: Kept, rows: Mapping[Row, Any]) -> Kept:
@@ -290,30 +290,6 @@ def _with_rows(kept: Kept, rows: Mapping[Row, Any]) -> Kept:
 
 def _has_fault(readings: Readings) -> bool:
     return any(reading.fault for reading in readings.values())
-
-
-def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and (bool(np.array_equal(a, b)) or a.tobytes() == b.tobytes())
-
-
-def _instability(name: str, now: Tensors, first: Tensors, expected: Tensors) -> str | None:
-    """Describe how an output changed between two runs, or return None if rounding explains it.
-
-    Two runs that differ by rounding alone are about as far apart as each is from the reference.
-    """
-    a, b, truth = now[name], first[name], expected[name]
-    if a.shape != b.shape:
-        return f"output {name!r} changes shape from run to run"
-    if not is_float(a.dtype) or a.shape != truth.shape:
-        return None  # the budget judges these, by the worst run
-    errors = [float(difference(run, truth).max()) for run in (a, b)]
-    if not any(map(math.isfinite, errors)):
-        return None
-    best, scale = min(filter(math.isfinite, errors)), scale_of(truth)
-    moved = float(difference(a, b).max())
-    if moved <= min(3 * best, scale * _COARSEST_ROUNDING) + scale * _FINEST_ROUNDING:
-        return None
-    return f"output {name!r} moves by {moved:.2g} between runs on one input (best error {best:.2g})"
 
 
 def _decoy(sample: Tensors) -> Tensors:
