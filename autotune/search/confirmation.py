@@ -126,9 +126,14 @@ class Confirmation:
 
     @property
     def _runs(self) -> int:
-        """Return how many runs confirm an engine: more where any has been unstable."""
-        trials, exposure = self._state.assessment.trials, self._state.history.exposure
-        wary = exposure.unstable or any(tried.trial.unstable for tried in trials)
+        """Return how many runs confirm an engine: more where the runtime may have races.
+
+        It may if any engine has been unstable, or if its convolutions have proved faulty.
+        """
+        state = self._state
+        unstable = (tried.trial.unstable for tried in state.assessment.trials)
+        wary = state.history.exposure.unstable or any(unstable)
+        wary = wary or state.setup.space.multiplies_windows
         return engine_calls.WARY_RUNS if wary else engine_calls.CONFIRM_RUNS
 
     def _check(self, trial: Trial, runs: int) -> tuple[Trial, engine_calls.Confirmed | None]:

@@ -1,11 +1,17 @@
 """The search turns to matrix products where wide convolutions are faulty. The fault is injected."""
 
+from dataclasses import replace
+
 import nets
 import numpy as np
 import pytest
 from miscompiling import Miscompiler
+from searching import opened
 
 import autotune
+from autotune.search.assessment import Assessment
+from autotune.search.history import History, Origin, Trial
+from autotune.search.loop import Controls, Search
 
 rng = np.random.default_rng(0)
 MODEL = nets.net(
@@ -73,10 +79,27 @@ def test_a_search_from_the_policy_keeps_the_rewrite(unstable, tmp_path):
 def test_a_wrong_format_is_built_again_as_a_product(tmp_path):
     result = tuned(tmp_path, wrong=has_composite_convolution)
     assert any("as matrix products" in warning for warning in result.to_dict()["warnings"])
-    assert result.to_dict()["met"]
+    assert "unstable" not in statuses(result)
+    assert result.to_dict()["runs"] == {"plain": 2000, "replays": 2000}
 
 
 def test_sound_convolutions_are_never_rewritten(tmp_path):
     result = tuned(tmp_path)
     assert not result.policy.options.rewrites
     assert not any("matrix products" in warning for warning in result.to_dict()["warnings"])
+
+
+def test_what_the_runtimes_own_kernels_showed_is_set_aside(tmp_path):
+    with opened(tmp_path, MODEL, 1e-2, precisions=("fp16", "fp32", "fp16_acc32")) as parts:
+        stock = Search(*parts, Controls(limit=lambda _: 3)).run().final
+    space, trials = stock.setup.space, list(stock.history.trials.values())
+    policy = space.policy(space.uniform("fp16_acc32", "fp32"))
+    own = {"policy": policy, "number": 3, "origin": Origin.SAMPLED, "unrecognised": {"a": "fp32"}}
+    history = History((*trials, Trial(**{**trials[1].model_dump(), **own})))
+    multiplying = space.under(space.base.changed({"multiply_windows": True}))
+    before = Assessment(stock.setup, history)
+    after = Assessment(replace(stock.setup, space=multiplying), history)
+    choice = space.group_of["a"], space.index["fp16_acc32"]
+    assert (before.usable[choice], after.usable[choice]) == (False, True)
+    assert [tried.trial.policy for tried in before.candidates if not tried.stock] == [policy]
+    assert [tried.trial for tried in after.candidates] == trials
