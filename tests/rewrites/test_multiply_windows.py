@@ -7,8 +7,11 @@ import onnx
 import pytest
 from checking import assert_near, input_types, rewritten, run, simulate
 from nets import net, normal, samples_for
+from quantising import by_largest, images, resnet
+from random_graphs import RandomGraph, random_policy
 from spellings import convolution, long_convolution
 
+import autotune
 from autotune.spec.formats import FORMATS, FP16, FP32
 from autotune.spec.policy import Options, Policy
 
@@ -110,3 +113,32 @@ def test_the_channels_stay_last_between_convolutions(after, fields, transposes):
     result = multiplied(model, **fields)
     assert operators(result)["Transpose"] == transposes
     assert_same_function(model, result)
+
+
+def test_random_graphs_keep_their_outputs():
+    changed = 0
+    for seed in range(24):
+        rng = np.random.default_rng(seed)
+        model = RandomGraph(rng, opset=11 + seed % 13).model()
+        (inputs,) = samples_for(model, seed=seed)
+        result = multiplied(model)
+        assert_near(run(result, inputs), run(model, inputs), 1e-5)
+        changed += operators(result)["Conv"] < operators(model)["Conv"]
+        mixed = random_policy(rng, model).model_copy(update={"options": WINDOWS})
+        assert_near(simulate(rewritten(model, mixed), inputs), run(model, inputs), 0.05)
+    assert changed > 4
+
+
+@pytest.mark.parametrize("wide", ["stem", "a", "b", "c"])
+def test_quantised_neighbours_keep_their_arithmetic(wide):
+    model, (inputs,) = resnet(), images(1)
+    fields = {"layers": {wide: "fp32"}, "calibration": by_largest(model, inputs)}
+    result, direct = multiplied(model, "int8", **fields), Policy(default="int8", **fields)
+    assert operators(result)["Conv"] == 3
+    assert_near(simulate(result, inputs), simulate(rewritten(model, direct), inputs), 0.02)
+
+
+def test_explain_names_the_layers_of_the_model():
+    policy = Policy(default="fp16_acc32", options=WINDOWS)
+    found = autotune.explain(resnet(), policy, data=images(2), backend="simulate").to_dict()
+    assert {"stem", "a", "b", "c"} <= {layer["layer"] for layer in found["layers"]}
