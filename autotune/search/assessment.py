@@ -238,12 +238,11 @@ class Assessment:
         observed = []
         for trial in self._trials:
             place = self.setup.space.place(trial)
-            other_form = not self.setup.space.describes(trial.policy)
-            wrong = not other_form and faults.is_miscompiled(
+            wrong = not place.other_form and faults.is_miscompiled(
                 self.setup, self.tf32, place.point, trial
             )
             observed.append(
-                Observed(trial, place.point, place.permitted, place.stock, wrong, other_form)
+                Observed(trial, place.point, place.permitted, place.stock, wrong, place.other_form)
             )
         return observed
 

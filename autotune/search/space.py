@@ -53,6 +53,8 @@ class Place:
     point: Point
     permitted: bool
     stock: Stock | None
+    other_form: bool
+    """Whether its graph has other canonical rewrites, or other convolutions, than the point's."""
 
 
 class Space:
@@ -134,12 +136,6 @@ class Space:
         """Return whether `policy` names this space's layers, and not those of another form."""
         return canonical_settings(policy.options).keys() == canonical_settings(self.base).keys()
 
-    def describes(self, policy: Policy) -> bool:
-        """Return whether `policy` has this space's form, and writes convolutions as it does."""
-        multiplies = bool(MULTIPLY_WINDOWS.settings_in(policy.options))
-        expected = self.multiplies_windows and self.has_wide_convolution(self.point(policy))
-        return self.has_form_of(policy) and multiplies == expected
-
     def policy(self, point: Point, *, may_rescale: bool = True) -> Policy:
         """Return the shortest policy for `point`. Points that build the same get equal ones."""
         given = {
@@ -195,9 +191,7 @@ class Space:
 
     def place(self, measured: Measurement) -> Place:
         if measured.key not in self._places:
-            policy = measured.policy
-            place = Place(self.point(policy), self._permits(policy), self.stock(policy))
-            self._places[measured.key] = place
+            self._places[measured.key] = self._place(measured.policy)
         return self._places[measured.key]
 
     def stock(self, policy: Policy) -> Stock | None:
@@ -296,6 +290,15 @@ class Space:
         changes = {"tf32": tf32, "rescale": rescale, MULTIPLY_WINDOWS.name: windows}
         return point.options.changed(changes)
 
+    def _place(self, policy: Policy) -> Place:
+        """Return where `policy` lies. Only a stock policy may keep faulty convolutions."""
+        point, stock = self.point(policy), self.stock(policy)
+        multiplies = bool(MULTIPLY_WINDOWS.settings_in(policy.options))
+        should_multiply = self.multiplies_windows and self.has_wide_convolution(point)
+        is_safe = multiplies or not should_multiply or stock is not None
+        other_form = not self.has_form_of(policy) or multiplies != should_multiply
+        return Place(point, is_safe and self._permits(policy), stock, other_form)
+
     def _permits(self, policy: Policy) -> bool:
         """Return whether `policy` keeps to this run's constraints and capabilities."""
         limits = self.constraints
@@ -303,8 +306,6 @@ class Space:
             return False
         if policy.options.fp16_flag:  # it may count in fp16, and short samples would not show that
             return self.flag_policy is not None and not self.layers.exact
-        if self._keeps_faulty_convolutions(policy):
-            return False
         if not self.has_form_of(policy) and not canonical_settings(policy.options):
             return self.exported._permits(policy)
         for name, layer in self.layers.by_name.items():
@@ -318,12 +319,6 @@ class Space:
             if self.index.get(format_for(self.layers, layer, asked or policy.default)) not in offer:
                 return False
         return True
-
-    def _keeps_faulty_convolutions(self, policy: Policy) -> bool:
-        """Return whether a mix has convolutions that this space would have multiplied instead."""
-        if not self.multiplies_windows or MULTIPLY_WINDOWS.settings_in(policy.options):
-            return False
-        return self.has_wide_convolution(self.point(policy)) and self.stock(policy) is None
 
     def _choice(self, layer: Layer, asked: Precision) -> int:
         """Return the index of the format that `layer` gets when it is `asked` for one."""

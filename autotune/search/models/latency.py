@@ -61,7 +61,7 @@ class LatencyModel:
             amounts = self._amounts(as_array([space.as_built(point, trial)]), point.options)[0]
             table = self._tables[self._variant(point.options)]
             if amounts.any():
-                is_rough = point.barriers or not space.describes(trial.policy)
+                is_rough = point.barriers or space.place(trial).other_form
                 noise = _UNMODELLED_NOISE if is_rough else _TOTAL_NOISE
                 observations.append(Observation(amounts, table, trial.cost, noise))
         self._posterior = fit(factors, observations)
