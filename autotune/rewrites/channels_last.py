@@ -14,7 +14,12 @@ _ELEMENTWISE = (
 
 
 class ChannelsLast:
-    """This takes a draft's nodes in order, and moves each stretch's closing Transpose down."""
+    """Keeps channels last from one rewritten node to the next. Give it the nodes in graph order.
+
+    Each rewritten node is followed by a Transpose that puts the channels back. An elementwise node
+    after it reads the tensor from before that Transpose, and gets a Transpose of its own. In the
+    end, only those Transposes remain that another node or an output needs.
+    """
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -33,7 +38,7 @@ class ChannelsLast:
         self._exits[back.outputs[0].name] = back
 
     def carry_through(self, node: Node) -> None:
-        """Take `node` into the stretch, if it is elementwise and reads only that and numbers."""
+        """Keep channels last in an elementwise `node`, if each input but a scalar has them so."""
         shapes, exits = self._draft.shapes, self._exits
         arrays = [x.name for x in node.inputs if x.name and shapes.get(x.name) not in ((), (1,))]
         if not is_a(node, *_ELEMENTWISE) or not exits.keys() >= set(arrays):

@@ -26,7 +26,7 @@ from autotune.spec.policy import Options
 from autotune.spec.tensors import Array
 
 _BY_FORMATS = {"tf32": True, "rescale": None, "multiply_windows": None}
-"""The options that follow from a point's formats, each with one value to compare points by."""
+"""The options that follow from a point's formats. Comparisons give them these values."""
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,11 @@ def avoid_faulty_convolutions(session: Session, state: SearchState) -> None:
 
 
 def _has_reason(assessment: Assessment) -> bool:
-    """Return whether a wide convolution is faulty, or an earlier or another search has found so.
+    """Return whether the trials cast doubt on the runtime's convolutions that sum in fp32.
 
-    Any unstable engine that has one counts, a stock one too. Such a fault may be too rare for a
-    few more builds to tell which layer causes it.
+    They do if such a format was found faulty, or if any engine that has one was unstable. A race
+    may be too rare to trace to its layer. They also do if a stored trial already multiplies
+    windows, since the search that built it had found such a fault.
     """
     space = assessment.setup.space
     if any(

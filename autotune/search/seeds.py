@@ -92,8 +92,8 @@ def _product_formats(space: Space) -> Iterator[tuple[Purpose, str, tuple[int, ..
     """Yield labelled choices that have the products in one format, and the rest in fp32.
 
     The wide one comes first. Its attention stays in fp16, in which it is fused into one kernel.
-    Convolutions get `fp16_acc32` in a build of their own, so that a wrong result tells its kind,
-    unless they are written as matrix products.
+    Convolutions get `fp16_acc32` in a build of their own, so that a wrong result tells its kind.
+    Those that are written as matrix products get it in the wide one, like any other product.
     """
     composite = [name for name in space.offered if FORMATS[name].products]
     narrow, summing = (space.uniform(name, "fp32").choices for name in ("fp16", "fp16_acc32"))

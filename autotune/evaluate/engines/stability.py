@@ -11,8 +11,9 @@ import numpy as np
 from autotune.spec.metrics import difference, scale_of
 from autotune.spec.tensors import Array, Tensors, is_float
 
-_BY_ROUNDING = 3.0  # times the smaller error of two runs
-_BY_A_GLITCH = 0.5
+# How far apart two runs may be, as a multiple of the smaller one's error.
+_BY_ROUNDING = 3.0
+_BY_A_GLITCH = 0.5  # where nearly all runs give the same bits
 _SELDOM = 0.1  # of the runs
 _COARSEST_ROUNDING = 2.0**-6
 _FINEST_ROUNDING = 2.0**-20
@@ -21,8 +22,9 @@ _FINEST_ROUNDING = 2.0**-20
 class Glitches:
     """Watches a series of runs for single ones that differ, in an engine that is otherwise exact.
 
-    Sums in a varying order change most runs. A change in a few is a race, however small it was this
-    time, and the runs that were made need not have shown its worst.
+    An engine that sums in a varying order differs in most runs. One that differs in only a few has
+    a race, whose worst result these runs need not have shown. So a much smaller difference counts
+    against it.
     """
 
     def __init__(self, ignored: Collection[str]) -> None:
